@@ -1,0 +1,1 @@
+//! Halide's device interface, served by Maar.

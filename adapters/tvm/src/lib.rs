@@ -1,0 +1,1 @@
+//! Apache TVM's Vulkan device, served by Maar.

@@ -1,0 +1,1 @@
+//! Loads, records and swaps Maar plugins.

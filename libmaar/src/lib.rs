@@ -1,0 +1,1 @@
+//! The one shared library of a process: the host and the adapters.

@@ -1,0 +1,1 @@
+//! Validation, pooling, batching and hazards, shared by Maar's plugins.

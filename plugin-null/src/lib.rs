@@ -1,0 +1,1 @@
+//! Maar's plugin without a GPU, for snapshots and failure tests.

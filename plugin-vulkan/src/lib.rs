@@ -1,0 +1,1 @@
+//! Maar's Vulkan plugin.
