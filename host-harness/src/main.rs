@@ -1,1 +1,63 @@
-fn main() {}
+//! The `maar` command.
+//!
+//! Each subcommand is a module with an `Args` struct, whose doc comments are its help, and a
+//! `main` that returns a [`Verdict`] or an error. Only this file prints errors and exits.
+
+mod config;
+mod installation;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// A GPU runtime that JIT compilers load as a plugin.
+#[derive(Parser)]
+#[command(name = "maar", version, after_help = GETTING_STARTED)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const GETTING_STARTED: &str = "\
+Getting started:
+  maar devices                                  List the GPUs and their Halide targets
+  maar run -- python app.py                     Run an unchanged program on Maar
+  maar run --profile -- python app.py           See where its time goes
+  maar run --record app.trace -- python app.py  Record it
+  maar replay app.trace                         Run the recording again, on any machine
+
+Exit status: 0 for success, 1 for a check that failed, 2 for an error.
+`maar run` passes on its command's status. MAAR_LOG=debug prints a log.";
+
+#[derive(Subcommand)]
+enum Command {
+    Config(config::Args),
+}
+
+/// What a subcommand found when it ran to its end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Verdict {
+    /// Exit status 0.
+    Passed,
+    /// Exit status 1: a mismatch or a failed case, which the subcommand has printed.
+    #[allow(dead_code)]
+    Failed,
+}
+
+fn main() -> ExitCode {
+    // Rust ignores SIGPIPE, which would make `maar show | head` panic.
+    // SAFETY: the default disposition runs none of our code.
+    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
+
+    let result = match Cli::parse().command {
+        Command::Config(args) => config::main(args),
+    };
+    match result {
+        Ok(Verdict::Passed) => ExitCode::SUCCESS,
+        Ok(Verdict::Failed) => ExitCode::from(1),
+        Err(error) => {
+            eprintln!("maar: {error:#}");
+            ExitCode::from(2)
+        }
+    }
+}

@@ -1,0 +1,157 @@
+"""Fixtures that run programs on Maar. Any validation message fails the test.
+
+In a checkout the tests use target/debug. MAAR_LIBRARY_DIR names another folder of binaries.
+"""
+
+import ctypes
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import textwrap
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pytest
+
+REPO = Path(__file__).resolve().parent.parent
+LAYER = "VK_LAYER_KHRONOS_validation"
+VALIDATION_MESSAGE = re.compile(
+    r"Validation (Error|Warning|Performance Warning)|VUID-|SYNC-HAZARD|UNASSIGNED-"
+)
+NOT_RUN = pytest.StashKey[list]()
+
+
+def has_validation_layer():
+    try:
+        ctypes.CDLL("libVkLayer_khronos_validation.so")
+    except OSError:
+        return False
+    return True
+
+
+@dataclass
+class Result:
+    returncode: int
+    stdout: str
+    stderr: str
+    stats: dict = field(default_factory=dict)
+
+    @property
+    def output(self):
+        return self.stdout + self.stderr
+
+
+class Maar:
+    """Starts commands in a scratch folder, with Maar on their paths."""
+
+    def __init__(self, scratch, validation):
+        self.repo = REPO
+        self.scratch = scratch
+        target = Path(os.environ.get("CARGO_TARGET_DIR", REPO / "target"))
+        self.library_dir = Path(os.environ.get("MAAR_LIBRARY_DIR", target / "debug")).resolve()
+        self.binary = self.library_dir / "maar"
+        assert self.binary.is_file(), f"{self.binary} is missing: run `cargo build`"
+        self.env = dict(os.environ, MAAR_LIBRARY_DIR=str(self.library_dir))
+        for name, first in ("PATH", self.library_dir), ("PYTHONPATH", REPO / "python"):
+            self.env[name] = os.pathsep.join(filter(None, [str(first), os.environ.get(name)]))
+        self.env["XDG_CACHE_HOME"] = str(scratch / "cache")
+        if validation:
+            self.env["VK_INSTANCE_LAYERS"] = LAYER
+
+    def plugin(self, name):
+        return self.library_dir / f"libmaar_plugin_{name}.so"
+
+    def environment(self, changes=None):
+        """The commands' environment with `changes`, where None removes a variable."""
+        merged = self.env | (changes or {})
+        return {name: str(value) for name, value in merged.items() if value is not None}
+
+    def command(self, *argv, env=None, status=0, stdin="", cwd=None, timeout=120):
+        """Runs `argv` as it is, and asserts its exit status unless `status` is None."""
+        argv = [str(word) for word in argv]
+        with subprocess.Popen(
+            argv,
+            env=self.environment(env),
+            cwd=cwd or self.scratch,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            errors="replace",
+            start_new_session=True,
+        ) as process:
+            try:
+                stdout, stderr = process.communicate(stdin, timeout)
+            except BaseException as error:
+                os.killpg(process.pid, signal.SIGKILL)
+                error.add_note("".join(process.communicate()))
+                raise
+        result = Result(process.returncode, stdout, stderr)
+        report = f"{' '.join(argv)}\n{result.output}"
+        if VALIDATION_MESSAGE.search(result.output):
+            pytest.fail(f"a validation message from {report}", pytrace=False)
+        if status is not None and result.returncode != status:
+            pytest.fail(f"status {result.returncode}, not {status}, from {report}", pytrace=False)
+        return result
+
+    def cli(self, *arguments, **how):
+        """Runs `maar ARGUMENTS`."""
+        return self.command(self.binary, *arguments, **how)
+
+    def run(self, *argv, options=(), **how):
+        """Runs `maar run OPTIONS -- ARGV`. The result's `stats` are its counters."""
+        stats = Path(tempfile.mkdtemp(dir=self.scratch)) / "stats.json"
+        result = self.cli("run", "--stats", stats, *options, "--", *argv, **how)
+        if stats.is_file() and stats.stat().st_size:
+            result.stats = json.loads(stats.read_text())
+        return result
+
+    def python(self, script, *arguments, preload=True, **how):
+        """Runs a script, given as a Path or as source text, under `maar run` or on its own."""
+        if not isinstance(script, Path):
+            source = textwrap.dedent(script)
+            script = Path(tempfile.mkdtemp(dir=self.scratch)) / "script.py"
+            script.write_text(source)
+        return (self.run if preload else self.command)(sys.executable, script, *arguments, **how)
+
+
+@pytest.fixture(scope="session")
+def validation():
+    """Whether the layer is on. Only a machine that was handed binaries may lack it."""
+    present = has_validation_layer()
+    assert present or "MAAR_LIBRARY_DIR" in os.environ, f"{LAYER} is not installed"
+    return present
+
+
+@pytest.fixture
+def maar(tmp_path, validation):
+    return Maar(tmp_path, validation)
+
+
+@pytest.fixture(scope="module")
+def module_maar(tmp_path_factory, validation):
+    """For a fixture that builds or runs something once for all the tests of a file."""
+    return Maar(tmp_path_factory.mktemp("module"), validation)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="also run the tests that need a real GPU")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--gpu"):
+        return
+    not_run = [item for item in items if item.get_closest_marker("gpu")]
+    items[:] = [item for item in items if not item.get_closest_marker("gpu")]
+    config.hook.pytest_deselected(items=not_run)
+    config.stash[NOT_RUN] = [item.nodeid for item in not_run]
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if names := config.stash.get(NOT_RUN, []):
+        terminalreporter.section("not run: they need a real GPU (cargo xtask test --gpu)")
+        for name in names:
+            terminalreporter.line(name)
