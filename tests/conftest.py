@@ -18,6 +18,7 @@ from pathlib import Path
 import pytest
 
 REPO = Path(__file__).resolve().parent.parent
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR", REPO / "target")).resolve()
 LAYER = "VK_LAYER_KHRONOS_validation"
 VALIDATION_MESSAGE = re.compile(
     r"Validation (Error|Warning|Performance Warning)|VUID-|SYNC-HAZARD|UNASSIGNED-"
@@ -51,8 +52,7 @@ class Maar:
     def __init__(self, scratch, validation):
         self.repo = REPO
         self.scratch = scratch
-        target = Path(os.environ.get("CARGO_TARGET_DIR", REPO / "target"))
-        self.library_dir = Path(os.environ.get("MAAR_LIBRARY_DIR", target / "debug")).resolve()
+        self.library_dir = Path(os.environ.get("MAAR_LIBRARY_DIR", TARGET / "debug")).resolve()
         self.binary = self.library_dir / "maar"
         assert self.binary.is_file(), f"{self.binary} is missing: run `cargo build`"
         self.env = dict(os.environ, MAAR_LIBRARY_DIR=str(self.library_dir))
@@ -135,6 +135,14 @@ def maar(tmp_path, validation):
 def module_maar(tmp_path_factory, validation):
     """For a fixture that builds or runs something once for all the tests of a file."""
     return Maar(tmp_path_factory.mktemp("module"), validation)
+
+
+@pytest.fixture(scope="session")
+def halide_19():
+    """Changes to the environment that make `import halide` give the oldest supported version."""
+    folder = TARGET / "halide-19"
+    assert folder.is_dir(), f"{folder} is missing: `cargo xtask test python` installs it"
+    return {"PYTHONPATH": os.pathsep.join([str(folder), str(REPO / "python")])}
 
 
 def pytest_addoption(parser):
