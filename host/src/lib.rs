@@ -1,1 +1,3 @@
 //! Loads, records and swaps Maar plugins.
+
+pub mod trace;
