@@ -7,7 +7,7 @@ use std::io::{Read, Seek, SeekFrom};
 /// How many decompressed segments are kept.
 const CACHED: usize = 128;
 /// How many chunks' offsets are kept.
-const INDEXED: usize = 4096;
+const INDEXED: usize = if cfg!(test) { 64 } else { 1 << 16 };
 
 pub(super) struct Chunks<R> {
     source: R,
@@ -179,5 +179,27 @@ impl<R: Read + Seek> Chunks<R> {
         self.source.seek(SeekFrom::Start(offset))?;
         self.source.read_exact(&mut bytes)?;
         Ok(bytes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn early_segments_are_found_after_the_index_was_thinned() {
+        let mut file = header(&[0; SLOTS]);
+        let count = 3 * CACHED as u64;
+        for number in 0..count {
+            let chunk =
+                zstd::bulk::compress(&vec![(number % 251) as u8; SEGMENT_BYTES], 1).unwrap();
+            file.extend(prefix(chunk.len(), chunk_checksum(number, &chunk)));
+            file.extend(chunk);
+        }
+        let mut chunks = Chunks::new(std::io::Cursor::new(file)).unwrap();
+        for number in (0..count).chain((0..count).step_by(7)) {
+            assert_eq!(chunks.segment(number).unwrap()[0], (number % 251) as u8);
+        }
+        assert!(chunks.stride > 2 && chunks.index.len() <= INDEXED);
     }
 }

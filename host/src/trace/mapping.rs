@@ -3,8 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
-use std::sync::Once;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 /// Mappings start at multiples of this, the largest page size in use.
 pub(super) const ALIGNMENT: u64 = 64 << 10;
@@ -97,9 +96,13 @@ impl Process {
         extern "C" fn forked() {
             FORKS.fetch_add(1, Ordering::Relaxed);
         }
-        static WATCH: Once = Once::new();
-        // SAFETY: the handler only touches an atomic, which is safe after a fork.
-        WATCH.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(forked)) });
+        // Not a `Once`, which a fork at the wrong moment would leave locked in the child.
+        static WATCHING: AtomicBool = AtomicBool::new(false);
+        if !WATCHING.load(Ordering::Acquire) {
+            // SAFETY: the handler only touches an atomic, and may be registered twice.
+            unsafe { libc::pthread_atfork(None, None, Some(forked)) };
+            WATCHING.store(true, Ordering::Release);
+        }
         Self(FORKS.load(Ordering::Relaxed))
     }
 

@@ -9,6 +9,8 @@ mod format;
 mod journal;
 mod mapping;
 mod reader;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 pub use call::{Call, Launch, Outcome, Pairs};
