@@ -1,0 +1,107 @@
+//! Native handles, the command log and marks. A plugin without them gives `MAAR_UNSUPPORTED`.
+
+use super::state::Marked;
+use super::{Device, closed};
+use crate::abi::*;
+use crate::linux::fork;
+use crate::raw::CommandSink;
+use crate::{Buffer, Error, Mark, Result};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// As many as the ABI promises.
+const MARKS_KEPT: usize = 4096;
+
+impl Device {
+    /// The driver's objects behind the device. Swaps are refused from now until it is closed.
+    pub fn export_device(&self) -> Result<MaarNativeDevice> {
+        let state = self.enter()?;
+        state.raw.export_device().inspect(|_| state.shared_natively.store(true, Relaxed))
+    }
+
+    /// Flushes, and sends later work to another queue. Swaps are refused from now until the device
+    /// is closed.
+    ///
+    /// # Safety
+    /// The queue belongs to this device, and stays valid while it is in use.
+    pub unsafe fn set_queue(&self, queue: u64) -> Result<()> {
+        let state = self.enter()?;
+        // SAFETY: the caller's promise.
+        unsafe { state.raw.set_queue(queue) }
+            .inspect(|_| state.shared_natively.store(true, Relaxed))
+    }
+
+    /// Makes a buffer of the application's memory. Swaps are refused until it and its views are
+    /// freed.
+    ///
+    /// # Safety
+    /// The memory stays valid until then, and until their work is complete.
+    pub unsafe fn wrap_buffer(&self, native: &MaarNativeBuffer) -> Result<Buffer> {
+        let state = self.enter()?;
+        // SAFETY: the caller's promise.
+        let target = unsafe { state.raw.wrap_buffer(native) }?;
+        state.buffers.insert(target, native.bytes, true).inspect_err(|_| _ = state.raw.free(target))
+    }
+
+    /// The driver's object behind a buffer. Swaps are refused until the buffer is freed.
+    pub fn export_buffer(&self, buffer: Buffer) -> Result<MaarNativeBuffer> {
+        let state = self.enter()?;
+        let native = state.raw.export_buffer(state.buffers.target(buffer)?)?;
+        state.buffers.set_native(buffer);
+        Ok(native)
+    }
+
+    /// Sends each command to `sink` as a JSON object when its batch is submitted. `flags` holds
+    /// `MAAR_COMMAND_LOG_*` bits. The sink runs on any thread, and must not call the device.
+    pub fn set_command_log(
+        &self,
+        flags: u32,
+        sink: impl Fn(&str) + Send + Sync + 'static,
+    ) -> Result<()> {
+        self.replace_command_log(Some(Arc::new(sink)), flags)
+    }
+
+    /// Ends the command log. Its sink is not called once this returns.
+    pub fn clear_command_log(&self) -> Result<()> {
+        self.replace_command_log(None, 0)
+    }
+
+    fn replace_command_log(&self, sink: Option<CommandSink>, flags: u32) -> Result<()> {
+        fork::check()?;
+        let mut gate = self.0.gate.write();
+        let state = gate.as_mut().ok_or_else(closed)?;
+        state.raw.set_command_sink(sink.clone(), flags)?;
+        state.command_log = sink.map(|sink| (sink, flags));
+        Ok(())
+    }
+
+    /// Has the device note the time when all earlier work is complete.
+    pub fn mark(&self) -> Result<Mark> {
+        let state = self.enter()?;
+        let mut marks = state.marks.lock();
+        marks.recent.push_back(Marked::Pending(state.raw.mark()?));
+        if marks.recent.len() > MARKS_KEPT {
+            marks.recent.pop_front();
+            marks.dropped += 1;
+        }
+        Ok(Mark(marks.dropped + marks.recent.len() as u64))
+    }
+
+    /// Waits for one of the latest 4096 marks, and gives its time in nanoseconds of
+    /// `CLOCK_MONOTONIC`.
+    pub fn mark_time(&self, mark: Mark) -> Result<u64> {
+        let state = self.enter()?;
+        let marks = state.marks.lock();
+        let index = mark.0.checked_sub(marks.dropped + 1);
+        let marked = index.and_then(|index| marks.recent.get(index as usize).copied());
+        drop(marks);
+        match marked {
+            Some(Marked::Pending(target)) => state.raw.mark_time(target),
+            Some(Marked::At(time)) => Ok(time),
+            None => Err(Error::new(
+                MAAR_INVALID_HANDLE,
+                format!("mark {} is not among the device's latest {MARKS_KEPT}", mark.0),
+            )),
+        }
+    }
+}

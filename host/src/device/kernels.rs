@@ -1,0 +1,116 @@
+//! Programs, kernels and launches.
+
+use super::Device;
+use super::state::{KernelSource, Source};
+use crate::abi::*;
+use crate::linux::fork;
+use crate::{Buffer, Kernel, Program, Result};
+use smallvec::SmallVec;
+
+/// A launch with no more bindings than this makes no heap allocation.
+const INLINE_BINDINGS: usize = 64;
+
+/// A buffer as a kernel's argument.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Binding {
+    pub buffer: Buffer,
+    /// The byte of the buffer that the kernel sees as index 0.
+    pub origin: u64,
+}
+
+impl From<Buffer> for Binding {
+    fn from(buffer: Buffer) -> Self {
+        Self { buffer, origin: 0 }
+    }
+}
+
+/// One run of a kernel, as [`MaarLaunch`] describes it. End a literal with `..Launch::new(..)`, so
+/// that it still compiles when fields are added.
+#[derive(Clone, Copy, Debug)]
+pub struct Launch<'a> {
+    pub kernel: Kernel,
+    pub bindings: &'a [Binding],
+    pub scalars: &'a [u8],
+    pub constants: &'a [u32],
+    /// Workgroups along each axis.
+    pub grid: [u32; 3],
+    /// Threads in a workgroup, for PTX.
+    pub workgroup: [u32; 3],
+    /// Dynamic shared memory, for PTX.
+    pub shared_bytes: u32,
+}
+
+impl Launch<'_> {
+    /// A launch with no arguments.
+    pub const fn new(kernel: Kernel, grid: [u32; 3]) -> Self {
+        Self {
+            kernel,
+            bindings: &[],
+            scalars: &[],
+            constants: &[],
+            grid,
+            workgroup: [1; 3],
+            shared_bytes: 0,
+        }
+    }
+}
+
+impl Device {
+    /// Checks and loads code of a `MAAR_FORMAT_*`.
+    pub fn create_program(&self, format: u32, code: &[u8]) -> Result<Program> {
+        let state = self.enter()?;
+        let target = state.raw.create_program(format, code)?;
+        let handle = state.programs.insert(target, []);
+        let program = Program(handle.inspect_err(|_| _ = state.raw.destroy_program(target))?);
+        let source = Source { format, code: code.into(), kernels: Vec::new() };
+        state.sources.lock().insert(program, source);
+        Ok(program)
+    }
+
+    /// Frees a program and its kernels. Launches already recorded still complete.
+    pub fn destroy_program(&self, program: Program) -> Result<()> {
+        if fork::is_stranded() {
+            return Ok(());
+        }
+        let state = self.enter()?;
+        state.raw.destroy_program(state.programs.target(program.0)?)?;
+        state.programs.remove(program.0);
+        let source = state.sources.lock().remove(&program);
+        for kernel in source.iter().flat_map(|source| &source.kernels) {
+            state.kernels.remove(kernel.handle.0);
+        }
+        Ok(())
+    }
+
+    /// Makes a kernel of one of a program's entry points.
+    pub fn create_kernel(
+        &self,
+        program: Program,
+        name: &str,
+        parameters: &[MaarParameter],
+    ) -> Result<Kernel> {
+        let state = self.enter()?;
+        let target =
+            state.raw.create_kernel(state.programs.target(program.0)?, name, parameters)?;
+        let handle = Kernel(state.kernels.insert(target, [])?);
+        let kernel = KernelSource { handle, name: name.into(), parameters: parameters.into() };
+        match state.sources.lock().get_mut(&program) {
+            Some(source) => source.kernels.push(kernel),
+            // Another thread has just destroyed the program, and its kernels with it.
+            None => state.kernels.remove(handle.0),
+        }
+        Ok(handle)
+    }
+
+    /// Checks a launch against the device's limits and records it.
+    pub fn run(&self, launch: &Launch) -> Result<()> {
+        let state = self.enter()?;
+        let kernel = state.kernels.target(launch.kernel.0)?;
+        let mut bindings = SmallVec::<[MaarBinding; INLINE_BINDINGS]>::new();
+        for &Binding { buffer, origin } in launch.bindings {
+            bindings.push(MaarBinding { buffer: state.buffers.target(buffer)?, origin });
+        }
+        state.raw.run(kernel, &bindings, launch)
+    }
+}

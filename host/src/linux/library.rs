@@ -1,0 +1,98 @@
+//! Loading a private copy of a library.
+//!
+//! `dlopen` gives back the old code for a path that it has seen, and a library that is overwritten
+//! in place crashes. A sealed memory file can't be changed by anyone, and leaves nothing behind.
+
+use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
+use std::ffi::{CStr, CString, OsStr};
+use std::fs::{File, Permissions};
+use std::io::{self, Write};
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::unix::{ffi::OsStrExt, fs::PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+/// A loaded library.
+pub(crate) struct PrivateCopy {
+    pub(crate) library: Library,
+    /// Kept open, because debuggers and profilers read symbols through it.
+    _file: Option<File>,
+}
+
+impl PrivateCopy {
+    /// # Safety
+    /// It runs the library's initializers.
+    pub(crate) unsafe fn load(name: &OsStr, bytes: &[u8]) -> Result<Self, String> {
+        let open = |path: &Path| {
+            // SAFETY: the caller's promise.
+            unsafe { Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) }.map_err(|error| {
+                let cause = std::error::Error::source(&error).unwrap_or(&error).to_string();
+                cause.replace(&format!("{}: ", path.display()), "")
+            })
+        };
+        if let Ok((file, path)) = memory_file(name, bytes) {
+            return Ok(Self { library: open(&path)?, _file: Some(file) });
+        }
+        // Some sandboxes lack /proc or memory files.
+        let no_copy = |error: io::Error| format!("there is no place for a private copy: {error}");
+        let mut builder = tempfile::Builder::new();
+        builder.prefix("maar-").permissions(Permissions::from_mode(0o700));
+        let folder = builder.tempdir().map_err(no_copy)?;
+        let path = folder.path().join(name);
+        std::fs::write(&path, bytes).map_err(no_copy)?;
+        Ok(Self { library: open(&path)?, _file: None })
+    }
+}
+
+fn memory_file(name: &OsStr, bytes: &[u8]) -> io::Result<(File, PathBuf)> {
+    let name = CString::new(name.as_bytes())?;
+    let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
+    // SAFETY: the name is a C string.
+    let descriptor = unsafe { libc::memfd_create(name.as_ptr(), flags) };
+    if descriptor < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    let mut file = unsafe { File::from_raw_fd(descriptor) };
+    file.write_all(bytes)?;
+    let seals = libc::F_SEAL_WRITE | libc::F_SEAL_SHRINK | libc::F_SEAL_GROW | libc::F_SEAL_SEAL;
+    // SAFETY: this request takes an integer.
+    if unsafe { libc::fcntl(file.as_raw_fd(), libc::F_ADD_SEALS, seals) } != 0 {
+        return Err(io::Error::last_os_error());
+    }
+
+    // Not /proc/self, which a debugger would take for itself. A descriptor's number can come back
+    // while `dlopen` still knows its path, so each path is spelled in its own way.
+    static LOADS: AtomicUsize = AtomicUsize::new(0);
+    let count = LOADS.fetch_add(1, Relaxed);
+    let digits = (0..usize::BITS - count.leading_zeros()).map(|bit| ["/", "./"][count >> bit & 1]);
+    let process = std::fs::read_link("/proc/self")?;
+    let spelling: String = digits.collect();
+    let path = format!("/proc/{}/fd/{spelling}{descriptor}", process.display());
+    File::open(&path)?;
+    Ok((file, path.into()))
+}
+
+/// The folder of the library or program that this code is linked into.
+pub(crate) fn own_folder() -> Option<PathBuf> {
+    let address = own_folder as *const () as usize;
+    // The map has absolute paths, which stay right after the program changes its directory.
+    let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
+    let mapped = maps.split(|&byte| byte == b'\n').find_map(|line| {
+        let range = std::str::from_utf8(line.split(|&byte| byte == b' ').next()?).ok()?;
+        let (start, end) = range.split_once('-')?;
+        let range = usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?;
+        let path = &line[line.iter().position(|&byte| byte == b'/')?..];
+        range.contains(&address).then(|| PathBuf::from(OsStr::from_bytes(path)))
+    });
+    let file = mapped.or_else(|| {
+        // SAFETY: zeros are a valid `Dl_info`, and on success its name is a C string.
+        let name = unsafe {
+            let mut info = std::mem::zeroed::<libc::Dl_info>();
+            (libc::dladdr(address as *const _, &mut info) != 0)
+                .then(|| CStr::from_ptr(info.dli_fname))?
+        };
+        Some(PathBuf::from(OsStr::from_bytes(name.to_bytes()))).filter(|path| path.is_absolute())
+    })?;
+    file.parent().map(Path::to_owned)
+}

@@ -1,0 +1,5 @@
+//! All that the host needs from the operating system.
+
+pub(crate) mod elf;
+pub(crate) mod fork;
+pub(crate) mod library;
