@@ -10,7 +10,6 @@ use super::mapping::{self, ALIGNMENT, Lock, Mapping, Process};
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
 use std::sync::atomic::{Ordering, compiler_fence};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::JoinHandle;
@@ -42,12 +41,10 @@ struct Slot {
 }
 
 impl Journal {
-    pub(super) fn create(path: &Path) -> Result<Self, Error> {
-        if path.metadata().is_ok_and(|found| !found.is_file()) {
-            return Err(io::Error::other("a trace must be a regular file").into());
+    pub(super) fn new(file: File) -> Result<Self, Error> {
+        if !file.metadata()?.is_file() {
+            return Err(Error::NoFile);
         }
-        let file =
-            File::options().read(true).write(true).create(true).truncate(false).open(path)?;
         // Emptying a file that another recording has mapped would crash that process.
         let lock = Lock::take(file.try_clone()?).ok_or(Error::Busy)?;
         let zstd = zstd::bulk::Compressor::new(1)?;

@@ -26,6 +26,8 @@ pub const VERSION: u32 = 1;
 pub enum Error {
     #[error("{0}")]
     Io(#[from] std::io::Error),
+    #[error("a trace must be a regular file, not a folder, a pipe or a device")]
+    NoFile,
     #[error("the file is empty")]
     Empty,
     #[error("the file is not a Maar trace")]

@@ -63,7 +63,7 @@ impl Reader {
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         // Opening a pipe would wait for its writer, and a trace is not read in one pass.
         if !path.as_ref().metadata()?.is_file() {
-            return Err(std::io::Error::other("a trace must be a regular file").into());
+            return Err(Error::NoFile);
         }
         Self::new(File::open(path)?)
     }

@@ -6,6 +6,7 @@ use super::{Call, Error, Outcome};
 use maar_plugin_abi::Region;
 use serde::Serialize;
 use std::collections::HashMap;
+use std::fs::File;
 use std::path::Path;
 
 /// At least this many of the latest distinct pieces are remembered, and at most twice as many.
@@ -34,8 +35,14 @@ pub struct Writer {
 impl Writer {
     /// Creates or replaces a file.
     pub fn create(path: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::new(File::options().read(true).write(true).create(true).truncate(false).open(path)?)
+    }
+
+    /// Takes a file that is open for reading and writing. Don't truncate it: this does, once it
+    /// knows that no other recording has it mapped.
+    pub fn new(file: File) -> Result<Self, Error> {
         Ok(Self {
-            journal: Journal::create(path.as_ref())?,
+            journal: Journal::new(file)?,
             record: Vec::new(),
             checksum: crc32fast::Hasher::new(),
             partial: Vec::new(),
