@@ -4,6 +4,7 @@
 //! `main` that returns a [`Verdict`] or an error. Only this file prints errors and exits.
 
 mod config;
+mod devices;
 mod installation;
 
 use std::process::ExitCode;
@@ -31,6 +32,7 @@ Exit status: 0 for success, 1 for a check that failed, 2 for an error.
 
 #[derive(Subcommand)]
 enum Command {
+    Devices(devices::Args),
     Config(config::Args),
 }
 
@@ -40,7 +42,6 @@ enum Verdict {
     /// Exit status 0.
     Passed,
     /// Exit status 1: a mismatch or a failed case, which the subcommand has printed.
-    #[allow(dead_code)]
     Failed,
 }
 
@@ -50,6 +51,7 @@ fn main() -> ExitCode {
     unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
 
     let result = match Cli::parse().command {
+        Command::Devices(args) => devices::main(args),
         Command::Config(args) => config::main(args),
     };
     match result {
