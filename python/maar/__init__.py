@@ -1,0 +1,116 @@
+"""Maar, a GPU runtime for Halide and TVM.
+
+    import maar
+    maar.install()  # Pipelines compiled for vulkan or cuda from here on run on Maar.
+
+Importing the package does nothing else. Failures raise `maar.Error`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import json
+import operator
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from maar import _library
+from maar._library import Error
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike, NDArray
+
+__all__ = [
+    "Error",
+    "empty",
+    "install",
+    "move_to_device",
+    "plugin_path",
+    "record",
+    "set_device",
+    "stats",
+    "swap",
+    "trim",
+]
+
+
+def install() -> None:
+    """Makes Halide and TVM use Maar, before or after they are imported. It imports neither.
+
+    Pipelines that were compiled earlier stay on the stock runtime. A second call does no harm.
+    """
+    from maar import _tvm
+
+    _library.call("maar_halide_install")
+    _tvm.install()
+
+
+def stats() -> dict[str, Any]:
+    """This process's counters, such as `dispatches` and `live_bytes`, and its `build_id`."""
+    counters: dict[str, Any] = json.loads(_library.call_for_text("maar_stats"))
+    return counters
+
+
+def plugin_path(name: str) -> Path:
+    """The file of a plugin: "vulkan", "cuda", "null", or one on MAAR_PLUGIN_PATH."""
+    return Path(os.fsdecode(_library.call_for_text("maar_plugin_path", _library.c_string(name))))
+
+
+@contextlib.contextmanager
+def record(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Records the GPU work of all threads during a `with` block, for `maar replay`.
+
+    The trace holds the kernels and the data, with that of buffers which were live at the start.
+    If it could not be written in full, leaving the block raises `Error`.
+    """
+    _library.call("maar_start_recording", _library.c_string(path))
+    process = os.getpid()
+    try:
+        yield
+    finally:
+        # A child that was forked inside the block leaves the trace to its parent.
+        if os.getpid() == process:
+            _library.call("maar_stop_recording")
+
+
+def swap(path: str | os.PathLike[str]) -> None:
+    """Replaces the running plugin by the build at `path`, keeping pipelines and buffers.
+
+    On failure the old build goes on serving.
+    """
+    _library.call("maar_swap", _library.c_string(path))
+
+
+def move_to_device(index: int, plugin: str = "vulkan") -> None:
+    """Moves all live buffers and pipelines to the device that `maar devices` numbers `index`."""
+    _library.call("maar_move_to_device", _library.c_string(plugin), _device_index(index))
+
+
+def set_device(index: int | None) -> None:
+    """Chooses the device of this thread's new Halide buffers. `None` restores the default."""
+    chosen = ctypes.c_int32(-1) if index is None else _device_index(index)
+    _library.library().maar_halide_set_device(chosen)
+
+
+def trim() -> None:
+    """Waits for the GPU, and gives unused pooled memory back to the driver."""
+    _library.call("maar_trim_all")
+
+
+def empty(shape: int | Sequence[int], dtype: DTypeLike = float) -> NDArray[Any]:
+    """As `numpy.empty`, in memory that the GPU reads and writes by DMA, with no staging copy.
+
+    Allocating it is slow, so reuse it. It lives as long as any view of it, and outlives a swap.
+    """
+    from maar import _memory
+
+    return _memory.empty(shape, dtype)
+
+
+def _device_index(index: int) -> ctypes.c_int32:
+    if not 0 <= operator.index(index) < 2**31:
+        raise ValueError(f"there is no device {index}; `maar devices` lists them")
+    return ctypes.c_int32(index)
