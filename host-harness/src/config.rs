@@ -2,9 +2,12 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::{Verdict, installation};
+
+/// The flags work at any place in a link line. Halide's runtime needs the last two.
+const LIBS: &str = "-Wl,--push-state,--no-as-needed -lmaar -Wl,--pop-state -ldl -pthread";
 
 /// Print the compiler and linker flags for ahead-of-time pipelines and the C API
 #[derive(clap::Args)]
@@ -19,16 +22,25 @@ pub(crate) struct Args {
     /// Print the flags that link libmaar.so, and find it again at run time
     #[arg(long)]
     libs: bool,
+    /// Print the installation's folder, for CMAKE_PREFIX_PATH
+    #[arg(long, conflicts_with_all = ["cflags", "libs"])]
+    prefix: bool,
 }
 
 pub(crate) fn main(args: Args) -> Result<Verdict> {
     let mut flags = Vec::new();
+    if args.prefix {
+        let prefix = installation::prefix()?;
+        flags.push(
+            prefix.context("a checkout has no prefix. Install Maar first.")?.display().to_string(),
+        );
+    }
     if args.cflags {
         flags.extend(installation::include_dirs()?.iter().map(|dir| format!("-I{}", quote(dir))));
     }
     if args.libs {
         let dir = quote(&installation::library_dir()?);
-        flags.extend([format!("-L{dir}"), format!("-Wl,-rpath,{dir}"), "-lmaar".to_owned()]);
+        flags.push(format!("-L{dir} -Wl,-rpath,{dir} {LIBS}"));
     }
     println!("{}", flags.join(" "));
     Ok(Verdict::Passed)

@@ -6,25 +6,30 @@ use anyhow::{Context, Result, bail};
 
 pub(crate) const LIBRARY: &str = "libmaar.so";
 
-/// The folder of `libmaar.so` and the plugins: beside the binary, or `../lib` in the C SDK.
+/// The folder of the binary, `libmaar.so` and the plugins.
 pub(crate) fn library_dir() -> Result<PathBuf> {
-    let binary = std::env::current_exe().context("can't find the maar binary")?;
-    let folder = binary.parent().context("the maar binary has no folder")?;
-    let choices = [folder.to_owned(), folder.with_file_name("lib")];
-    match choices.into_iter().find(|choice| choice.join(LIBRARY).is_file()) {
-        Some(found) => Ok(found),
-        None => bail!(
+    let mut folder = std::env::current_exe().context("can't find the maar binary")?;
+    folder.pop();
+    if !folder.join(LIBRARY).is_file() {
+        bail!(
             "{LIBRARY} is missing from {}. Reinstall Maar, or in a checkout run `cargo build`.",
             folder.display()
-        ),
+        );
     }
+    Ok(folder)
+}
+
+/// The folder that holds lib/ and include/, in the Python package and in the C SDK.
+pub(crate) fn prefix() -> Result<Option<PathBuf>> {
+    let mut folder = library_dir()?;
+    folder.pop();
+    Ok(folder.join("include/maar.h").is_file().then_some(folder))
 }
 
 /// The folders of the C headers.
 pub(crate) fn include_dirs() -> Result<Vec<PathBuf>> {
-    let installed = library_dir()?.with_file_name("include");
-    if installed.join("maar.h").is_file() {
-        return Ok(vec![installed]);
+    if let Some(prefix) = prefix()? {
+        return Ok(vec![prefix.join("include")]);
     }
     // In a checkout, each crate keeps its own header.
     let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("no checkout")?;
@@ -32,7 +37,7 @@ pub(crate) fn include_dirs() -> Result<Vec<PathBuf>> {
     let folders = crates.iter().map(|name| checkout.join(name).join("include"));
     let found: Vec<_> = folders.filter(|folder| folder.is_dir()).collect();
     if found.is_empty() {
-        bail!("the headers are missing from {}. Reinstall Maar.", installed.display());
+        bail!("the headers are missing. Reinstall Maar.");
     }
     Ok(found)
 }

@@ -30,7 +30,10 @@ fn prepare() -> Result<()> {
         setup::python_packages("test")?;
         setup::oldest_halide()
     };
-    both(install, || run(&mut cargo("build --locked --workspace --all-targets")))
+    both(install, || run(&mut cargo("build --locked --workspace --all-targets")))?;
+    // Otherwise each test would compile the shim into a cache folder of its own.
+    let shim = crate::target_dir().join("debug/libmaar_tvm.so");
+    run(python("python/maar/_tvm_shim.py adapters/tvm/shim.cc").arg(shim))
 }
 
 fn python(arguments: &str) -> Command {
