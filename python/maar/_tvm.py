@@ -1,0 +1,109 @@
+"""Makes Maar TVM's Vulkan runtime, in a program that asked for it."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib.abc
+import importlib.util
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+from maar._library import folder, library
+
+# Set by `maar run` and `install`. TVM's RPC server and tuning workers inherit it.
+_ASKED = "MAAR_TVM"
+
+_attached = False
+
+
+def install() -> None:
+    """Serves TVM from now on, or from the moment that it is imported."""
+    os.environ[_ASKED] = "1"
+    if "tvm" in sys.modules:
+        _attach()
+    elif _WATCHER not in sys.meta_path:
+        sys.meta_path.insert(0, _WATCHER)
+
+
+def autoload() -> None:
+    """The entry point that every `import tvm` calls."""
+    if os.environ.get(_ASKED) == "1":
+        _attach()
+
+
+def _attach() -> None:
+    global _attached
+    if _WATCHER in sys.meta_path:
+        sys.meta_path.remove(_WATCHER)
+    if _attached:
+        return
+    import tvm
+
+    calls = library().maar_private_tvm_calls
+    calls.restype = ctypes.c_void_p
+    register = _shim().maar_tvm_register
+    register.restype = ctypes.c_bool
+    if not register(ctypes.c_void_p(calls())):
+        raise RuntimeError(
+            "maar: TVM is already using its own Vulkan runtime. "
+            "Call maar.install() before the first use of a Vulkan device."
+        )
+    _attached = True
+
+    def has(name: str) -> bool:
+        return tvm.get_global_func(name, allow_missing=True) is not None
+
+    if has("target.build.webgpu") and not has("target.build.vulkan"):
+        from maar import _tvm_build
+
+        _tvm_build.register()
+
+
+def _shim() -> ctypes.CDLL:
+    from maar import _tvm_shim
+
+    shipped = folder() / "libmaar_tvm.so"
+    if shipped.exists() and _tvm_shim.shipped_build_fits():
+        return ctypes.CDLL(str(shipped))
+    source = library().maar_private_tvm_shim_source
+    source.restype = ctypes.c_char_p
+    return ctypes.CDLL(str(_tvm_shim.cached_shim(source())))
+
+
+class _Watcher(importlib.abc.MetaPathFinder):
+    """Attaches after `import tvm`, also where TVM's entry points are off or don't list Maar."""
+
+    searching = False
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name != "tvm" or self.searching:
+            return None
+        self.searching = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self.searching = False
+        if spec is None or spec.loader is None:
+            return spec
+        execute = spec.loader.exec_module
+
+        def execute_and_attach(module: ModuleType) -> None:
+            execute(module)
+            try:
+                if self in sys.meta_path and module.__name__ == "tvm":
+                    _attach()
+            except Exception as error:
+                # As TVM does for an entry point: its other devices still work.
+                warnings.warn(str(error), stacklevel=2)
+
+        spec.loader.exec_module = execute_and_attach  # type: ignore[method-assign]
+        return spec
+
+
+_WATCHER = _Watcher()
