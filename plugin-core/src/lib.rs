@@ -1,1 +1,3 @@
 //! Validation, pooling, batching and hazards, shared by Maar's plugins.
+
+pub mod spirv;
