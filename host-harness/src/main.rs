@@ -6,6 +6,7 @@
 mod config;
 mod devices;
 mod installation;
+mod traces;
 
 use std::process::ExitCode;
 
@@ -33,6 +34,11 @@ Exit status: 0 for success, 1 for a check that failed, 2 for an error.
 #[derive(Subcommand)]
 enum Command {
     Devices(devices::Args),
+    Replay(traces::replay::Args),
+    Show(traces::show::Args),
+    Diff(traces::diff::Args),
+    Shrink(traces::shrink::Args),
+    Snapshot(traces::snapshot::Args),
     Config(config::Args),
 }
 
@@ -52,6 +58,11 @@ fn main() -> ExitCode {
 
     let result = match Cli::parse().command {
         Command::Devices(args) => devices::main(args),
+        Command::Replay(args) => traces::replay::main(args),
+        Command::Show(args) => traces::show::main(args),
+        Command::Diff(args) => traces::diff::main(args),
+        Command::Shrink(args) => traces::shrink::main(args),
+        Command::Snapshot(args) => traces::snapshot::main(args),
         Command::Config(args) => config::main(args),
     };
     match result {

@@ -19,6 +19,8 @@ pub struct Entry {
     /// The session or device that it was made on.
     pub target: u64,
     pub call: Call<'static>,
+    /// How many bytes the call's own record has, before compression.
+    pub stored_bytes: u64,
     pub data: Blob,
     /// `None` if the call had not returned when the next began, or when the recording broke off.
     pub outcome: Option<Outcome<'static>>,
@@ -121,8 +123,14 @@ impl<R: Read + Seek> Reader<R> {
                     }
                     let (call, target) = self.decode(position)?;
                     self.calls += 1;
-                    let data = Blob::default();
-                    entry = Some(Entry { number: self.calls, target, call, data, outcome: None });
+                    entry = Some(Entry {
+                        number: self.calls,
+                        target,
+                        call,
+                        stored_bytes: self.record.len() as u64,
+                        data: Blob::default(),
+                        outcome: None,
+                    });
                 }
                 (tag::CALL, Some(_)) => {
                     self.position = Some(position);
