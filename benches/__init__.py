@@ -1,0 +1,1 @@
+"""Maar's benchmark and demo. Run them with `cargo xtask bench` and `cargo xtask demo`."""

@@ -1,0 +1,1 @@
+"""Sharpens a picture with a Laplacian pyramid, under stock Halide and under Maar."""

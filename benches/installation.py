@@ -1,0 +1,73 @@
+"""The build of Maar that is measured, and the device that it runs on."""
+
+import ctypes
+import json
+import os
+import shlex
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from .errors import Problem
+
+Device = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Installation:
+    """A folder that holds `maar`, libmaar.so and the plugins."""
+
+    folder: Path
+
+    @staticmethod
+    def find() -> "Installation":
+        named = os.environ.get("MAAR_LIBRARY_DIR")
+        if not named:
+            raise Problem("set MAAR_LIBRARY_DIR to a build of Maar, or go through `cargo xtask`")
+        folder = Path(named).resolve()
+        for file in ("maar", "libmaar.so"):
+            if not (folder / file).is_file():
+                raise Problem(f"MAAR_LIBRARY_DIR is {folder}, which has no {file}")
+        return Installation(folder)
+
+    @property
+    def command(self) -> Path:
+        return self.folder / "maar"
+
+    def has_plugin(self, api: str) -> bool:
+        return (self.folder / f"libmaar_plugin_{api}.so").is_file()
+
+    def flags(self, option: str) -> list[str]:
+        return shlex.split(self._ask("config", option))
+
+    def vulkan_device(self) -> Device:
+        """The properties of the device that Maar uses by default, and its `halide_target`."""
+        first = json.loads(self._ask("devices", "--plugin", "vulkan", "--json"))[0]
+        return {**first["properties"], "halide_target": first["halide_target"]}
+
+    def copy_to(self, folder: Path) -> None:
+        folder.mkdir()
+        for file in [self.command, *self.folder.glob("libmaar*.so")]:
+            shutil.copy(file, folder)
+
+    def _ask(self, *arguments: str) -> str:
+        done = subprocess.run([self.command, *arguments], capture_output=True, text=True)
+        if done.returncode != 0:
+            raise Problem(f"`maar {' '.join(arguments)}` failed: {done.stderr.strip()}")
+        return done.stdout
+
+
+def has_cuda_driver() -> bool:
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
+
+
+def stock_environment(device: Device) -> dict[str, str]:
+    """What stock Halide needs on this device: on lavapipe its allocator fails as it comes."""
+    if device["type"] == "cpu" and "HL_VK_ALLOC_CONFIG" not in os.environ:
+        return {"HL_VK_ALLOC_CONFIG": "0:0:0:0:4096"}
+    return {}

@@ -1,0 +1,55 @@
+"""Packs the benchmark for a machine that has a GPU and Python, but no build tools."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+from .build import PACKAGE, build_workers, worker_name
+from .errors import Problem
+from .installation import Installation
+from .race import entries_of
+from .workloads import CONTENDERS, WORKLOADS, Contender
+
+# Where a pack keeps its workers. In a checkout there is no such folder.
+PACKED_WORKERS = PACKAGE / "workers"
+
+_RUN = """\
+#!/bin/sh
+# Runs Maar's benchmark. Try --help. To measure another build of Maar, replace the files in lib/,
+# or name its folder in MAAR_LIBRARY_DIR.
+here=$(cd "$(dirname "$0")" && pwd)
+export MAAR_LIBRARY_DIR="${MAAR_LIBRARY_DIR:-$here/lib}"
+export PYTHONPATH="$here${PYTHONPATH:+:$PYTHONPATH}"
+exec python3 -m benches run "$@"
+"""
+
+
+def pack(folder: Path, maar: Installation, build_folder: Path) -> None:
+    from .pipelines.applications import installed_autoscheduler  # Imports Halide.
+
+    script = folder / "bench.sh"
+    if folder.is_dir() and any(folder.iterdir()) and not script.exists():
+        raise Problem(f"{folder} holds other files than an earlier pack. Name an empty folder")
+    contenders = [Contender(name) for name in CONTENDERS]
+    contenders = [
+        each for each in contenders if each.runtime != "maar" or maar.has_plugin(each.api)
+    ]
+    entries = entries_of(list(WORKLOADS.values()), contenders)
+    wanted = [(entry.suite, entry.contender) for entry in entries if entry.suite != "jit"]
+    workers = build_workers(wanted, maar, build_folder)
+
+    for part in ("benches", "maar", "lib"):
+        shutil.rmtree(folder / part, ignore_errors=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    script.write_text(_RUN)
+    script.chmod(0o755)
+    ignored = shutil.ignore_patterns("__pycache__", "native", "results")
+    shutil.copytree(PACKAGE, folder / "benches", ignore=ignored)
+    shutil.copytree(PACKAGE.parent / "python" / "maar", folder / "maar", ignore=ignored)
+    shutil.copy(installed_autoscheduler(), folder / "benches" / "pipelines")
+    packed = folder / "benches" / PACKED_WORKERS.name
+    packed.mkdir()
+    for suite, contender in wanted:
+        shutil.copy(workers / worker_name(suite, contender), packed)
+    maar.copy_to(folder / "lib")
+    subprocess.run(["strip", *packed.iterdir(), *(folder / "lib").iterdir()], check=True)

@@ -1,0 +1,1 @@
+"""The Halide pipelines that the benchmark and the demo run."""

@@ -1,0 +1,111 @@
+"""What is measured, and who takes part."""
+
+from dataclasses import dataclass, field, replace
+
+STOCK_VULKAN, STOCK_CUDA = "stock-vulkan", "stock-cuda"
+FLOOR_VULKAN, FLOOR_CUDA = "floor-vulkan", "floor-cuda"
+MAAR_VULKAN, MAAR_CUDA = "maar-vulkan", "maar-cuda"
+CONTENDERS = (STOCK_VULKAN, STOCK_CUDA, FLOOR_VULKAN, FLOOR_CUDA, MAAR_VULKAN, MAAR_CUDA)
+SUITES = ("speed", "applications", "jit", "growth")
+GROWTH_SCALES = (1, 10, 100)
+
+
+@dataclass(frozen=True)
+class Contender:
+    """One of CONTENDERS, perhaps under an environment of its own."""
+
+    base: str
+    variant: str = ""
+    environment: dict[str, str] = field(default_factory=dict, compare=False)
+
+    @staticmethod
+    def named(name: str) -> "Contender":
+        base, _, variant = name.partition("+")
+        return Contender(base, variant)
+
+    @property
+    def name(self) -> str:
+        return f"{self.base}+{self.variant}" if self.variant else self.base
+
+    @property
+    def runtime(self) -> str:
+        return self.base.split("-")[0]
+
+    @property
+    def api(self) -> str:
+        return self.base.split("-")[1]
+
+
+@dataclass(frozen=True)
+class Workload:
+    suite: str
+    # What its worker calls it, and the numbers that the worker takes at full and at small size.
+    request: str
+    sizes: tuple[int, ...]
+    small_sizes: tuple[int, ...]
+    title: str
+    contenders: tuple[str, ...] = (STOCK_VULKAN, STOCK_CUDA, MAAR_VULKAN, MAAR_CUDA)
+    # The figure is bytes a second, not seconds.
+    is_rate: bool = False
+    suffix: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.request + self.suffix
+
+
+_WITH_FLOOR = (STOCK_VULKAN, STOCK_CUDA, FLOOR_VULKAN, MAAR_VULKAN, MAAR_CUDA)
+_DMA = (FLOOR_VULKAN, FLOOR_CUDA, MAAR_VULKAN, MAAR_CUDA)
+_FRAME, _LARGE, _SMALL = (1920, 1080), (8192, 4096), (256, 128)
+
+_SPEED = [
+    # First, because it needs a process that has done nothing yet.
+    Workload("speed", "cold_start", (), (), "Cold start to first result"),
+    Workload("speed", "launch_dependent", (1000,), (20,), "Launch, dependent", _WITH_FLOOR),
+    Workload("speed", "launch_independent", (1000,), (20,), "Launch, independent", _WITH_FLOOR),
+    Workload("speed", "launch_sync", (1,), (1,), "Launch and sync", _WITH_FLOOR),
+    Workload("speed", "launch_threads", (8, 200), (8, 5), "Launch, 8 threads at once"),
+    Workload("speed", "round_trip", (), (), "4 KiB up, launch, down"),
+    Workload("speed", "allocate_free", (), (), "Allocate and free 1 MiB"),
+    Workload("speed", "blur", _FRAME, _SMALL, "Blur 1080p, host to host"),
+    Workload("speed", "pyramid", _FRAME, _SMALL, "Pyramid, 14 kernels, 1080p"),
+    Workload("speed", "sweep", (1024, 1000), (128, 20), "Sweep, 1,000 launches", _WITH_FLOOR),
+    Workload("speed", "upload", _LARGE, _SMALL, "Upload 128 MiB", is_rate=True),
+    Workload("speed", "download", _LARGE, _SMALL, "Download 128 MiB", is_rate=True),
+    Workload("speed", "upload_dma", _LARGE, _SMALL, "Upload, DMA memory", _DMA, is_rate=True),
+    Workload("speed", "download_dma", _LARGE, _SMALL, "Download, DMA memory", _DMA, is_rate=True),
+    Workload("speed", "upload_padded", _FRAME, _SMALL, "Upload 1,080 padded rows"),
+]
+
+# The sizes are the width, the height and the number of calls.
+_APPLICATIONS = [
+    Workload("applications", "local_laplacian", (*_FRAME, 1), (*_SMALL, 1), "Local Laplacian"),
+    Workload("applications", "bilateral_grid", (*_FRAME, 1), (*_SMALL, 1), "Bilateral grid"),
+    Workload("applications", "matrix_product", (2048, 2048, 1), (128, 128, 1), "Matrix product"),
+    Workload("applications", "stencil_solver", (1024, 1024, 100), (256, 256, 3), "Stencil solver"),
+]
+
+_JIT = [
+    replace(workload, suite="jit", suffix="_jit", title=f"{workload.title}, Python JIT")
+    for workload in _APPLICATIONS
+]
+
+_GROWTH = [
+    Workload(
+        "growth",
+        request,
+        (usual * scale,),
+        (scale,),
+        f"{usual * scale:,} {things}",
+        (MAAR_VULKAN,),
+        suffix=f"_x{scale}",
+    )
+    for request, usual, things in [
+        ("live_buffers", 1000, "live buffers"),
+        ("programs", 20, "programs"),
+        ("queued_launches", 10_000, "launches between syncs"),
+    ]
+    for scale in GROWTH_SCALES
+]
+
+WORKLOADS = {workload.name: workload for workload in _SPEED + _APPLICATIONS + _JIT + _GROWTH}
