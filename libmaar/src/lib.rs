@@ -1,1 +1,3 @@
 //! The one shared library of a process: the host and the adapters.
+
+use maar_halide as _;

@@ -1,0 +1,134 @@
+//! Copies between the sides of Halide's buffers. None of them changes a dirty flag.
+
+use crate::abi::HalideBuffer;
+use crate::api::Memory;
+use crate::devices::Which;
+use crate::error::{Result, bail};
+use crate::front::{Call, Front};
+use crate::shape::Shape;
+use maar_plugin_abi::Region;
+
+/// The host memory that a copy between two devices goes through.
+const BOUNCE_BYTES: u64 = 16 << 20;
+
+/// One end of a copy. A host pointer is that of a Halide buffer, which holds its elements.
+#[derive(Clone, Copy)]
+enum End {
+    Host(*mut u8),
+    Device(Call, Memory),
+}
+
+fn host(buffer: &HalideBuffer) -> Result<End> {
+    if buffer.host.is_null() {
+        bail!("the buffer has no host side");
+    }
+    Ok(End::Host(buffer.host))
+}
+
+impl Call {
+    /// The buffer's device side, on whichever of Maar's APIs it is.
+    fn device(&self, buffer: &HalideBuffer) -> Result<End> {
+        let call = Front::of(buffer.interface).map_or(*self, |front| self.through(front));
+        Ok(End::Device(call, call.memory(buffer)?))
+    }
+
+    pub(crate) fn upload(&self, buffer: &mut HalideBuffer) -> Result<()> {
+        self.allocate(buffer)?;
+        self.update(buffer, true)
+    }
+
+    pub(crate) fn download(&self, buffer: &HalideBuffer) -> Result<()> {
+        self.update(buffer, false)
+    }
+
+    /// Copies a whole buffer from one of its sides to the other.
+    fn update(&self, buffer: &HalideBuffer, to_device: bool) -> Result<()> {
+        let shape = Shape::of(buffer);
+        let region = shape.overlap(shape)?;
+        if region.is_empty() {
+            return Ok(());
+        }
+        let (host, device) = (host(buffer)?, self.device(buffer)?);
+        if to_device { transfer(host, device, region) } else { transfer(device, host, region) }
+    }
+
+    /// Copies the elements that two buffers share, from the source's newer side.
+    pub(crate) fn copy(
+        &self,
+        from: &HalideBuffer,
+        to: &HalideBuffer,
+        to_device: bool,
+    ) -> Result<()> {
+        let region = Shape::of(from).overlap(Shape::of(to))?;
+        // The target's other side is about to be declared stale, so what the copy doesn't replace
+        // must come over first.
+        let stale =
+            if to_device { to.host_dirty() && !to.host.is_null() } else { to.device_dirty() };
+        if stale && !Shape::of(from).covers(Shape::of(to)) && Front::of(to.interface).is_some() {
+            self.update(to, to_device)?;
+        }
+        if region.is_empty() {
+            return Ok(());
+        }
+        let host_valid = !from.host.is_null() && (from.device == 0 || !from.device_dirty());
+        let device_valid = Front::of(from.interface).is_some() && !from.host_dirty();
+        let source = match host_valid && !(to_device && device_valid) {
+            true => host(from)?,
+            false => self.device(from)?,
+        };
+        transfer(source, if to_device { self.device(to)? } else { host(to)? }, region)
+    }
+}
+
+/// `region` counts from the two buffers' origins, and holds only their elements.
+fn transfer(source: End, target: End, mut region: Region) -> Result<()> {
+    if let End::Device(_, memory) = source {
+        region.source_offset += memory.origin as i64;
+    }
+    if let End::Device(_, memory) = target {
+        region.target_offset += memory.origin as i64;
+    }
+    // SAFETY: the rows on the host are elements of a Halide buffer, or lie in a `Vec` of their size.
+    let write = |source: *const u8, call: Call, to: Memory, region: &Region| unsafe {
+        call.on(Which::Serial(to.serial), |open| open.device.write_raw(source, to.buffer, region))
+    };
+    // SAFETY: as above.
+    let read = |call: Call, from: Memory, target: *mut u8, region: &Region| unsafe {
+        call.on(Which::Serial(from.serial), |open| {
+            open.device.read_raw(from.buffer, target, region)
+        })
+    };
+    match (source, target) {
+        (End::Host(from), End::Host(to)) => copy_on_host(from, to, &region.simplified()),
+        (End::Host(from), End::Device(call, to)) => write(from, call, to, &region)?,
+        (End::Device(call, from), End::Host(to)) => read(call, from, to, &region)?,
+        (End::Device(reader, from), End::Device(writer, to)) => {
+            if std::ptr::eq(reader.front.service, writer.front.service) && from.serial == to.serial
+            {
+                let which = Which::Serial(to.serial);
+                return writer.on(which, |open| open.device.copy(from.buffer, to.buffer, &region));
+            }
+            let mut bounce = vec![0; region.bytes().min(BOUNCE_BYTES) as usize];
+            for piece in region.simplified().pieces(BOUNCE_BYTES) {
+                read(reader, from, bounce.as_mut_ptr(), &piece.gathering(0))?;
+                write(bounce.as_ptr(), writer, to, &piece.scattering(0))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn copy_on_host(source: *const u8, target: *mut u8, region: &Region) {
+    let (from, to) = (region.source_span(), region.target_span());
+    let distance = target.addr().wrapping_sub(source.addr()) as i64;
+    let apart = from.end <= to.start + distance || to.end + distance <= from.start;
+    // SAFETY: the rows are elements of Halide buffers, and no one copy has rows that overlap.
+    unsafe {
+        if apart {
+            return region.copy(source, target);
+        }
+        let mut between = vec![0; region.bytes() as usize];
+        region.gathering(0).copy(source, between.as_mut_ptr());
+        region.scattering(0).copy(between.as_ptr(), target);
+    }
+}

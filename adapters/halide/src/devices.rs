@@ -1,0 +1,303 @@
+//! The open devices of one API, and the way into them.
+//!
+//! A device stays open from its first use until `halide_device_release`. Each opening has a serial
+//! number, so that buffers and kernels of a closed device are recognized.
+
+use crate::api::{Lease, borrow};
+use crate::error::{Error, Result, bail};
+use crate::front::Call;
+use crate::launch::LoadedPrograms;
+use maar_host::{Device, Session};
+use maar_plugin_abi::{MAAR_INVALID_STATE, MaarNativeDevice};
+use parking_lot::{Mutex, RwLock};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+
+pub(crate) const MOST_DEVICES: usize = 16;
+
+pub(crate) struct Open {
+    pub device: Device,
+    pub serial: u64,
+    /// Whether the application made it.
+    pub adopted: bool,
+    /// Set while it stays open only for the buffers that outlived its release.
+    pub released: AtomicBool,
+    pub programs: Mutex<LoadedPrograms>,
+}
+
+struct Seat {
+    /// Calls read it. Closing, and an application that borrows the queue, write it.
+    gate: RwLock<Option<Open>>,
+    /// The serial number of its device, or 0.
+    serial: AtomicU64,
+    /// The thread that has borrowed the queue, or 0.
+    borrower: AtomicUsize,
+}
+
+pub(crate) struct Devices {
+    seats: [Seat; MOST_DEVICES],
+    /// For each requested number from -1 on, the serial number that served it last.
+    served: [AtomicU64; MOST_DEVICES + 1],
+    known: Mutex<Known>,
+}
+
+/// Changes only as devices open. Entries of closed devices are dropped then.
+struct Known {
+    openings: u64,
+    /// The serial numbers of Maar's own devices, by index.
+    own: Vec<(usize, u64)>,
+    /// Those of the devices that the application knows, by the driver's device and queue.
+    native: Vec<([u64; 2], u64)>,
+}
+
+/// The device that a call works on.
+#[derive(Clone, Copy)]
+pub(crate) enum Which {
+    /// The application's, or else the one that the call asks for. It is opened if need be.
+    Current,
+    Serial(u64),
+}
+
+pub(crate) fn seat_of(serial: u64) -> usize {
+    serial as usize % MOST_DEVICES
+}
+
+fn this_thread() -> usize {
+    // SAFETY: it has no precondition.
+    unsafe { libc::pthread_self() as usize }
+}
+
+impl Devices {
+    pub(crate) const fn new() -> Self {
+        Self {
+            seats: [const {
+                Seat {
+                    gate: RwLock::new(None),
+                    serial: AtomicU64::new(0),
+                    borrower: AtomicUsize::new(0),
+                }
+            }; MOST_DEVICES],
+            served: [const { AtomicU64::new(0) }; MOST_DEVICES + 1],
+            known: Mutex::new(Known { openings: 0, own: Vec::new(), native: Vec::new() }),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_open(&self, serial: u64) -> bool {
+        serial != 0 && self.seats[seat_of(serial)].serial.load(Acquire) == serial
+    }
+
+    pub(crate) fn serials(&self) -> impl Iterator<Item = u64> {
+        self.seats.iter().map(|seat| seat.serial.load(Acquire)).filter(|&serial| serial != 0)
+    }
+
+    /// Runs `body` on a device, unless it is closed.
+    #[inline]
+    pub(crate) fn enter<T>(&self, serial: u64, body: impl FnOnce(&Open) -> Result<T>) -> Result<T> {
+        let seat = &self.seats[seat_of(serial)];
+        let borrower = seat.borrower.load(Relaxed);
+        let borrowed = borrower != 0 && borrower == this_thread();
+        let guard = (!borrowed).then(|| seat.gate.read());
+        // SAFETY: this thread holds the gate, for reading or as the borrower, which doesn't write.
+        let open = unsafe { &*seat.gate.data_ptr() };
+        let open = open.as_ref().filter(|open| open.serial == serial).ok_or_else(closed)?;
+        let result = body(open);
+        if borrowed {
+            // Or the plugin would submit the work later, while the application uses the queue.
+            open.device.flush()?;
+        }
+        drop(guard);
+        result
+    }
+
+    /// Keeps other threads' calls out of a device until `give_back`, and gives its objects.
+    pub(crate) fn borrow_queue(&self, serial: u64) -> Result<MaarNativeDevice> {
+        let seat = &self.seats[seat_of(serial)];
+        if seat.borrower.load(Relaxed) == this_thread() {
+            bail!("this thread has acquired the context already; release it first");
+        }
+        let native = self.enter(serial, |open| open.device.export_device())?;
+        self.known.lock().note_native([native.device, native.queue], serial);
+        let gate = seat.gate.write();
+        gate.as_ref().filter(|open| open.serial == serial).ok_or_else(closed)?.device.flush()?;
+        seat.borrower.store(this_thread(), Relaxed);
+        std::mem::forget(gate);
+        Ok(native)
+    }
+
+    pub(crate) fn give_back(&self) {
+        for seat in self.seats.iter().filter(|seat| seat.borrower.load(Relaxed) == this_thread()) {
+            seat.borrower.store(0, Relaxed);
+            // SAFETY: this thread forgot the guard in `borrow_queue`.
+            unsafe { seat.gate.force_unlock_write() };
+        }
+    }
+
+    /// Closes a device if `ready` says so, with no call in it.
+    pub(crate) fn close_if(&self, serial: u64, ready: impl FnOnce(&Open) -> bool) -> Result<()> {
+        let seat = &self.seats[seat_of(serial)];
+        if seat.borrower.load(Relaxed) == this_thread() {
+            bail!("the device can't be released while this thread holds its context");
+        }
+        let mut gate = seat.gate.write();
+        let Some(open) = gate.take_if(|open| open.serial == serial && ready(open)) else {
+            return Ok(());
+        };
+        seat.serial.store(0, Release);
+        open.device.close()
+    }
+
+    fn seat(&self, known: &mut Known, device: Device, adopted: bool) -> Result<u64> {
+        known.own.retain(|&(_, serial)| self.is_open(serial));
+        known.native.retain(|&(_, serial)| self.is_open(serial));
+        let Some(at) = self.seats.iter().position(|seat| seat.serial.load(Acquire) == 0) else {
+            bail!("{MOST_DEVICES} devices are open; release one with halide_device_release");
+        };
+        known.openings += 1;
+        let serial = known.openings * MOST_DEVICES as u64 + at as u64;
+        let (released, programs) = Default::default();
+        *self.seats[at].gate.write() = Some(Open { device, serial, adopted, released, programs });
+        self.seats[at].serial.store(serial, Release);
+        Ok(serial)
+    }
+
+    /// The open device that a lease stands for.
+    pub(crate) fn leased(&self, lease: &Lease) -> Option<u64> {
+        self.find(&self.known.lock().native, [lease.native.device, lease.native.queue])
+    }
+
+    fn find<K: PartialEq>(&self, entries: &[(K, u64)], key: K) -> Option<u64> {
+        entries.iter().find(|entry| entry.0 == key && self.is_open(entry.1)).map(|entry| entry.1)
+    }
+}
+
+impl Known {
+    fn note_native(&mut self, key: [u64; 2], serial: u64) {
+        if !self.native.contains(&(key, serial)) {
+            self.native.push((key, serial));
+        }
+    }
+}
+
+#[cold]
+fn closed() -> Error {
+    let message = "the buffer's device was released; free the buffer's device side to use it again";
+    Error::new(MAAR_INVALID_STATE, message)
+}
+
+impl Call {
+    /// Runs `body` on a device. On the application's own, its work is then submitted.
+    #[inline]
+    pub(crate) fn on<T>(&self, which: Which, body: impl FnOnce(&Open) -> Result<T>) -> Result<T> {
+        self.enter(which, false, body)
+    }
+
+    /// As `on`, for work that can wait until the pipeline returns.
+    #[inline]
+    pub(crate) fn batched_on<T>(
+        &self,
+        which: Which,
+        body: impl FnOnce(&Open) -> Result<T>,
+    ) -> Result<T> {
+        self.enter(which, true, body)
+    }
+
+    #[inline]
+    fn enter<T>(
+        &self,
+        which: Which,
+        batched: bool,
+        body: impl FnOnce(&Open) -> Result<T>,
+    ) -> Result<T> {
+        let devices = &self.front.service.devices;
+        if !self.front.service.api.is_leased() {
+            let serial = match which {
+                Which::Current => self.own_device()?,
+                Which::Serial(serial) => serial,
+            };
+            return devices.enter(serial, body);
+        }
+        self.leasing(true, |lease| {
+            let current = devices.leased(lease);
+            let serial = match (which, current) {
+                (Which::Serial(serial), _) | (_, Some(serial)) => serial,
+                (Which::Current, None) => self.adopt(lease)?,
+            };
+            devices.enter(serial, |open| {
+                let result = body(open)?;
+                if !(batched && current == Some(serial)) {
+                    open.device.flush()?;
+                }
+                Ok(result)
+            })
+        })
+    }
+
+    /// Runs `body` inside the application's lock.
+    pub(crate) fn leasing<T>(
+        &self,
+        create: bool,
+        body: impl FnOnce(&Lease) -> Result<T>,
+    ) -> Result<T> {
+        let api = self.front.service.api;
+        let lease = api.acquire(self.user_context, create)?;
+        let result = maar_host::catch(|| body(&lease));
+        api.release(self.user_context, &lease);
+        result
+    }
+
+    /// The serial number of Maar's own device for this call.
+    #[inline]
+    pub(crate) fn own_device(&self) -> Result<u64> {
+        self.opened_device().map_or_else(|| self.open(), Ok)
+    }
+
+    /// As `own_device`, if this call's request has been served before.
+    #[inline]
+    pub(crate) fn opened_device(&self) -> Option<u64> {
+        let serial = self.served(self.requested_device())?.load(Relaxed);
+        self.front.service.devices.is_open(serial).then_some(serial)
+    }
+
+    #[inline]
+    fn served(&self, requested: i32) -> Option<&AtomicU64> {
+        self.front.service.devices.served.get(requested.wrapping_add(1) as usize)
+    }
+
+    #[cold]
+    fn open(&self) -> Result<u64> {
+        let (devices, api) = (&self.front.service.devices, self.front.service.api);
+        let requested = self.requested_device();
+        let session = Session::shared(api.name())?;
+        let settings = api.configure(self.user_context, &session)?;
+        let mut known = devices.known.lock();
+        let index = self.resolve_device(requested, &session.devices()?)?;
+        let serial = match devices.find(&known.own, index) {
+            Some(serial) => serial,
+            None => {
+                let device = session.open(index as u32, &borrow(&settings))?;
+                let serial = devices.seat(&mut known, device, false)?;
+                known.own.push((index, serial));
+                serial
+            }
+        };
+        if let Some(served) = self.served(requested) {
+            served.store(serial, Relaxed);
+        }
+        Ok(serial)
+    }
+
+    #[cold]
+    fn adopt(&self, lease: &Lease) -> Result<u64> {
+        let (devices, api) = (&self.front.service.devices, self.front.service.api);
+        let session = Session::shared(api.name())?;
+        let settings = api.configure(self.user_context, &session)?;
+        // SAFETY: Halide's contract has the application keep its objects until it has called
+        // `halide_device_release`.
+        let device = unsafe { session.adopt(&lease.native, &borrow(&settings)) }?;
+        let mut known = devices.known.lock();
+        let serial = devices.seat(&mut known, device, true)?;
+        known.note_native([lease.native.device, lease.native.queue], serial);
+        Ok(serial)
+    }
+}

@@ -1,0 +1,36 @@
+//! Errors, which are the host's.
+
+pub(crate) use maar_host::{Error, Result};
+use std::fmt::Display;
+use std::io::Write;
+
+/// Returns an error about the caller's input.
+macro_rules! bail {
+    ($($message:tt)*) => {
+        return Err($crate::error::invalid(format_args!($($message)*)))
+    };
+}
+pub(crate) use bail;
+
+#[cold]
+pub(crate) fn invalid(message: std::fmt::Arguments) -> Error {
+    Error::new(maar_plugin_abi::MAAR_INVALID_ARGUMENT, message.to_string())
+}
+
+pub(crate) trait Within {
+    /// Says where the error arose.
+    fn within(self, place: impl Display) -> Self;
+}
+
+impl Within for Error {
+    #[cold]
+    fn within(self, place: impl Display) -> Self {
+        Self::new(self.status, format!("{place}: {}", self.message))
+    }
+}
+
+/// Prints what the user must learn and no caller can be told.
+pub(crate) fn notify(message: impl Display) {
+    // Unlike `eprintln`, this doesn't panic when standard error is closed.
+    let _ = std::io::stderr().write_all(format!("{message}\n").as_bytes());
+}

@@ -1,0 +1,261 @@
+//! Takes the place of Halide's GPU runtimes inside its JIT.
+//!
+//! libHalide asks `JITSharedRuntime::get` for a target's runtime modules, through its PLT. Maar's
+//! version asks the real one for the same target without the APIs that Maar serves, and adds Maar's
+//! functions to what the main module exports.
+
+use crate::abi::UserContext;
+use crate::error::{Error, Result, bail, notify};
+use crate::front::jit_fronts;
+use crate::loader::{self, Address, Library, function};
+use crate::runtime::Runtime;
+use maar_plugin_abi::{MAAR_OK, MAAR_UNSUPPORTED, MaarError, MaarStatus, read};
+use parking_lot::Mutex;
+use std::ffi::{CStr, c_int, c_void};
+use std::marker::PhantomData;
+use std::ops::RangeInclusive;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+const VERSIONS: RangeInclusive<u32> = 19..=22;
+const GET: &CStr = c"_ZN6Halide8Internal16JITSharedRuntime3getEPN4llvm6ModuleERKNS_6TargetEb";
+
+/// A `JITModule`, which is a pointer to its contents.
+type JitModule = *mut c_void;
+
+/// A `std::vector<JITModule>`. Rust and C++ both return it through a hidden pointer.
+#[repr(C)]
+struct Modules {
+    begin: *mut JitModule,
+    end: *mut JitModule,
+    capacity: *mut JitModule,
+}
+
+/// A `const std::string` of libstdc++.
+#[repr(C)]
+struct CppString<'a>(*const u8, usize, [usize; 2], PhantomData<&'a [u8]>);
+
+impl<'a> CppString<'a> {
+    fn new(text: &'a [u8]) -> Self {
+        Self(text.as_ptr(), text.len(), [text.len(), 0], PhantomData)
+    }
+}
+
+/// Room for a `Target`: five 32-bit fields, then a bit for each feature.
+type Target = [u64; 32];
+const TARGET_FIELD_WORDS: usize = 3;
+
+/// Room for a `JITUserContext`: a pointer, then the handlers.
+type Handlers = [usize; 64];
+
+type Get = unsafe extern "C-unwind" fn(*mut c_void, *const c_void, bool) -> Modules;
+
+/// The internals of a libHalide that Maar knows.
+struct Halide {
+    add_symbol: unsafe extern "C" fn(*mut JitModule, &CppString, &*const c_void),
+    find_symbol: unsafe extern "C" fn(*const JitModule, &CppString) -> Option<Address>,
+    feature_from_name: unsafe extern "C" fn(&CppString) -> c_int,
+    set_feature: unsafe extern "C" fn(&mut Target, c_int, bool),
+    populate_handlers: unsafe extern "C" fn(&mut Handlers, *const usize),
+    /// The handler that collects a pipeline's errors, to throw them when it returns.
+    collect_error: usize,
+}
+
+struct Found {
+    get: Get,
+    halide: Result<Halide>,
+}
+
+static FOUND: OnceLock<Found> = OnceLock::new();
+static RUNTIME: AtomicPtr<Runtime> = AtomicPtr::new(std::ptr::null_mut());
+
+fn find() -> Option<&'static Found> {
+    if FOUND.get().is_none() {
+        let library = Library::defining(GET)?;
+        // SAFETY: the name spells out the signature.
+        let get = unsafe { function(library.symbol(GET)?) };
+        let _ = FOUND.set(Found { get, halide: Halide::new(library) });
+    }
+    FOUND.get()
+}
+
+pub(crate) fn is_present() -> bool {
+    find().is_some()
+}
+
+/// The JIT's latest main runtime that was asked for one of Maar's APIs.
+#[inline]
+pub(crate) fn runtime() -> Option<&'static Runtime> {
+    // SAFETY: it is null or leaked.
+    unsafe { RUNTIME.load(Acquire).as_ref() }
+}
+
+impl Halide {
+    fn new(library: Library) -> Result<Self> {
+        let (oldest, newest) = (VERSIONS.start(), VERSIONS.end());
+        let refuse = |what: String| {
+            let message = format!("Maar serves the JIT of Halide {oldest} to {newest}; {what}");
+            Error::new(MAAR_UNSUPPORTED, message)
+        };
+        match version(library) {
+            Some(version) if VERSIONS.contains(&version) => {}
+            Some(version) => return Err(refuse(format!("this is Halide {version}"))),
+            None => return Err(refuse("this libHalide doesn't tell its version".into())),
+        }
+        let symbol = |name: &CStr| {
+            library.symbol(name).ok_or_else(|| refuse(format!("this libHalide lacks {name:?}")))
+        };
+        // SAFETY: the names spell out the parameters, and the results are as in those versions.
+        unsafe {
+            Ok(Self {
+                add_symbol: function(symbol(c"_ZN6Halide8Internal9JITModule21add_symbol_for_exportERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEERKNS1_6SymbolE")?),
+                find_symbol: function(symbol(c"_ZNK6Halide8Internal9JITModule19find_symbol_by_nameERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE")?),
+                feature_from_name: function(symbol(c"_ZN6Halide6Target17feature_from_nameERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE")?),
+                set_feature: function(symbol(c"_ZN6Halide6Target11set_featureENS0_7FeatureEb")?),
+                populate_handlers: function(symbol(c"_ZN6Halide8Internal16JITSharedRuntime21populate_jit_handlersEPNS_14JITUserContextERKNS_11JITHandlersE")?),
+                collect_error: symbol(c"_ZN6Halide8Internal14JITErrorBuffer7handlerEPNS_14JITUserContextEPKc")?.addr().get(),
+            })
+        }
+    }
+
+    /// A copy of a target without Maar's APIs, and whether it had any.
+    ///
+    /// # Safety
+    /// `target` points to a `Target`.
+    unsafe fn strip(&self, target: *const c_void) -> (Target, bool) {
+        let mut copy = Target::default();
+        // SAFETY: the caller's promise. An unknown name gives the number of features.
+        unsafe {
+            let feature = |name: &str| (self.feature_from_name)(&CppString::new(name.as_bytes()));
+            let words = TARGET_FIELD_WORDS + (feature("?") as usize).div_ceil(64);
+            copy.as_mut_ptr().copy_from(target.cast(), words.min(copy.len()));
+            let original = copy;
+            for front in jit_fronts() {
+                (self.set_feature)(&mut copy, feature(front.service.api.name()), false);
+            }
+            (copy, copy != original)
+        }
+    }
+
+    /// # Safety
+    /// `main` points to the main runtime module.
+    unsafe fn export(&self, main: *mut JitModule, used: bool) {
+        /// The contents of the module behind `RUNTIME`.
+        static KEPT: Mutex<usize> = Mutex::new(0);
+        // No thread gets the module, and reads its exports, until they are complete.
+        let mut kept = KEPT.lock();
+        // SAFETY: the caller's promise. The runtime's code is kept by a reference never given back,
+        // since buffers and threads may need it after `release_all`.
+        unsafe {
+            if *kept == (*main).addr() {
+                return;
+            }
+            let find = |name: &[u8]| (self.find_symbol)(main, &CppString::new(name));
+            for (name, address) in jit_fronts().flat_map(|front| front.service.api.jit_symbols()) {
+                if find(name.as_bytes()).is_none() {
+                    (self.add_symbol)(main, &CppString::new(name.as_bytes()), &address);
+                }
+            }
+            if let Some(keep) = find(b"halide_use_jit_module").filter(|_| used) {
+                function::<extern "C" fn()>(keep)();
+                let runtime = Runtime::new(|name| find(name.to_bytes()));
+                RUNTIME.store(Box::leak(Box::new(runtime)), Release);
+                *kept = (*main).addr();
+            }
+        }
+    }
+}
+
+/// Reads the major version from the copy of HalideRuntime.h inside libHalide.
+fn version(library: Library) -> Option<u32> {
+    let text = library.symbol(c"halide_internal_runtime_header_HalideRuntime_h")?;
+    let length = library.symbol(c"halide_internal_runtime_header_HalideRuntime_h_length")?;
+    // SAFETY: libHalide defines them as an array and its length, an `int`.
+    let text = unsafe {
+        let length = usize::try_from(length.cast::<c_int>().read()).ok()?;
+        std::slice::from_raw_parts(text.cast::<u8>().as_ptr(), length)
+    };
+    let text = String::from_utf8_lossy(text);
+    text.split_once("#define HALIDE_VERSION_MAJOR")?.1.split_whitespace().next()?.parse().ok()
+}
+
+/// Whether `halide_error` would get a message to the user, and let the process live.
+///
+/// The default handler aborts. The one that collects errors is read only when a pipeline returns;
+/// after that its buffer may even be gone.
+///
+/// # Safety
+/// `user_context` is null or a `JITUserContext`.
+pub(crate) unsafe fn delivers_errors(user_context: UserContext, in_pipeline: bool) -> bool {
+    let Some(Found { halide: Ok(halide), .. }) = FOUND.get() else { return false };
+    let (none, mut active): (Handlers, Handlers) = ([0; 64], [0; 64]);
+    let own = if user_context.is_null() { none.as_ptr() } else { user_context.cast() };
+    // SAFETY: the handlers follow the context's first word, and `active` has room for them.
+    unsafe { (halide.populate_handlers)(&mut active, own.add(1)) };
+    let aborts = runtime().and_then(|r| r.default_error).is_none_or(|f| active.contains(&f));
+    !aborts && (in_pipeline || !active.contains(&halide.collect_error))
+}
+
+#[unsafe(export_name = "_ZN6Halide8Internal16JITSharedRuntime3getEPN4llvm6ModuleERKNS_6TargetEb")]
+unsafe extern "C-unwind" fn exported_get(
+    module: *mut c_void,
+    target: *const c_void,
+    create: bool,
+) -> Modules {
+    // SAFETY: libHalide's own arguments.
+    unsafe { get(module, target, create) }
+}
+
+/// Has an address of its own, which no other library's symbol can take the place of.
+unsafe extern "C-unwind" fn get(
+    module: *mut c_void,
+    target: *const c_void,
+    create: bool,
+) -> Modules {
+    let Some(found) = find() else {
+        notify("Maar: Halide's JIT was called, and no libHalide is loaded");
+        let null = std::ptr::null_mut();
+        return Modules { begin: null, end: null, capacity: null };
+    };
+    // SAFETY: libHalide's own arguments. The main module comes first, if it exists.
+    unsafe {
+        let halide = match &found.halide {
+            Ok(halide) => halide,
+            Err(error) => {
+                static TOLD: std::sync::Once = std::sync::Once::new();
+                TOLD.call_once(|| notify(format_args!("{error}. It runs on its own runtime.")));
+                return (found.get)(module, target, create);
+            }
+        };
+        let (stripped, used) = halide.strip(target);
+        let modules = (found.get)(module, stripped.as_ptr().cast(), create);
+        if modules.begin != modules.end {
+            halide.export(modules.begin, used);
+        }
+        modules
+    }
+}
+
+fn install() -> Result<()> {
+    if !loader::make_maar_global() {
+        bail!("Maar can serve Halide's JIT only from libmaar.so");
+    }
+    if let Some(found) = find() {
+        found.halide.as_ref().map_err(Error::clone)?;
+        // SAFETY: it has the same signature and contract.
+        if unsafe { loader::redirect(GET, get as *const c_void) } == 0 {
+            bail!("this libHalide binds its own calls, so Maar can't reach its JIT");
+        }
+    }
+    Ok(())
+}
+
+/// See maar_halide.h.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn maar_halide_install(error: *mut MaarError) -> MaarStatus {
+    let Err(failure) = maar_host::catch(install) else { return MAAR_OK };
+    // SAFETY: the header asks for null or a `MaarError`.
+    unsafe { read::report(error, &failure.message) };
+    failure.status
+}

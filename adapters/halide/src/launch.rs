@@ -1,0 +1,237 @@
+//! A pipeline's call: `initialize_kernels`, its launches, and `finalize_kernels`.
+
+use crate::abi::{Code, HalideBuffer};
+use crate::choice;
+use crate::devices::{Open, Which, seat_of};
+use crate::error::{Result, Within, bail};
+use crate::front::Call;
+use crate::module::Kernel;
+use crate::programs::{Cached, Programs};
+use maar_host::{Binding, Launch, Program};
+use maar_plugin_abi::{
+    MAAR_PARAMETER_BUFFER, MAAR_PARAMETER_CONSTANT, MAAR_PARAMETER_SCALAR, MaarParameter,
+};
+use smallvec::SmallVec;
+use std::collections::BTreeMap;
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+/// The programs on one device.
+#[derive(Default)]
+pub(crate) struct LoadedPrograms {
+    /// By their module's id and their index in it.
+    programs: BTreeMap<(u64, usize), Program>,
+    /// The cache's count of evictions when those of evicted modules were last destroyed.
+    evictions: u64,
+}
+
+/// # Safety
+/// `state` is a word that starts as 0 and belongs to this source alone, which has `size` bytes.
+#[inline]
+pub(crate) unsafe fn initialize(
+    call: Call,
+    state: *mut u64,
+    source: *const c_char,
+    size: c_int,
+) -> c_int {
+    call.serve(Code::Generic, || {
+        if state.is_null() || source.is_null() || size < 0 {
+            bail!("a pipeline's kernels are null, or have a negative size");
+        }
+        let service = call.front.service;
+        // SAFETY: the caller's promise. Threads that run one pipeline share the word.
+        let state = unsafe { AtomicU64::from_ptr(state) };
+        if !service.programs.pin(state.load(Relaxed)) {
+            // SAFETY: the caller's promise.
+            let source = unsafe { std::slice::from_raw_parts(source.cast(), size as usize) };
+            state
+                .store(service.programs.load(source, |source| service.api.parse(source))?, Relaxed);
+        }
+        choice::begin_pipeline(call.user_context);
+        Ok(())
+    })
+}
+
+/// # Safety
+/// No launch of the call of `initialize` that this matches comes later.
+#[inline]
+pub(crate) unsafe fn finalize(call: Call, state: u64) {
+    call.serve_quietly("finishing a pipeline", || {
+        choice::end_pipeline(call.user_context);
+        call.front.service.programs.unpin(state);
+        call.submit_to_application()
+    });
+}
+
+/// # Safety
+/// It comes between `initialize` and `finalize`. The three arrays end at the first size of 0, and
+/// each argument points to a buffer or to a scalar of its size.
+#[inline]
+#[expect(clippy::too_many_arguments, reason = "Halide's signature")]
+pub(crate) unsafe fn run(
+    call: Call,
+    state: u64,
+    entry: *const c_char,
+    blocks_x: c_int,
+    blocks_y: c_int,
+    blocks_z: c_int,
+    threads_x: c_int,
+    threads_y: c_int,
+    threads_z: c_int,
+    shared_bytes: c_int,
+    sizes: *const usize,
+    values: *const *const c_void,
+    is_buffer: *const i8,
+) -> c_int {
+    call.serve(Code::Run, || {
+        // SAFETY: the caller's promise.
+        let Some(cached) = (unsafe { call.front.service.programs.pinned(state) }) else {
+            bail!("a kernel was launched, but its pipeline's kernels failed to load");
+        };
+        // SAFETY: the caller's promise.
+        let entry = unsafe { CStr::from_ptr(entry) };
+        let Some(index) = cached.module.find(entry.to_bytes()) else {
+            bail!("the pipeline has no kernel {entry:?}");
+        };
+        // The extent of an empty loop can be negative.
+        let count = |number: c_int| number.max(0) as u32;
+        let grid = [blocks_x, blocks_y, blocks_z].map(count);
+        let workgroup = [threads_x, threads_y, threads_z].map(count);
+        if grid.contains(&0) || workgroup.contains(&0) {
+            return Ok(());
+        }
+        let kernel = &cached.module.kernels[index];
+        let mut arguments = Arguments::default();
+        // SAFETY: the caller's promise.
+        unsafe { arguments.gather(&call, kernel, sizes, values, is_buffer) }
+            .map_err(|error| error.within(format_args!("kernel {:?}", kernel.name)))?;
+        let shared_bytes = count(shared_bytes);
+        let mut constants = SmallVec::<[u32; 8]>::new();
+        for (_, constant) in &kernel.constants {
+            constants.push(constant.value(workgroup, shared_bytes));
+        }
+
+        call.batched_on(arguments.serial.map_or(Which::Current, Which::Serial), |open| {
+            let loaded = &cached.loaded[index][seat_of(open.serial)];
+            if loaded.serial.load(Acquire) != open.serial {
+                load(open, &call.front.service.programs, state, cached, index)?;
+            }
+            open.device.run(&Launch {
+                bindings: &arguments.bindings,
+                scalars: &arguments.scalars,
+                constants: &constants,
+                workgroup,
+                shared_bytes,
+                ..Launch::new(maar_host::Kernel::from_raw(loaded.kernel.load(Relaxed)), grid)
+            })
+        })
+    })
+}
+
+#[derive(Default)]
+struct Arguments {
+    bindings: SmallVec<[Binding; 64]>,
+    scalars: SmallVec<[u8; 1024]>,
+    /// The serial number of the buffers' device.
+    serial: Option<u64>,
+}
+
+impl Arguments {
+    /// # Safety
+    /// As for `run`.
+    #[inline]
+    unsafe fn gather(
+        &mut self,
+        call: &Call,
+        kernel: &Kernel,
+        sizes: *const usize,
+        values: *const *const c_void,
+        is_buffer: *const i8,
+    ) -> Result<()> {
+        self.scalars.resize(kernel.scalar_bytes() as usize, 0);
+        let mut members = kernel.scalars.iter();
+        for i in 0.. {
+            // SAFETY: the caller's promise.
+            let (bytes, value, is_buffer) = match unsafe { *sizes.add(i) } {
+                0 => break,
+                // SAFETY: the caller's promise.
+                bytes => unsafe { (bytes, *values.add(i), *is_buffer.add(i) != 0) },
+            };
+            if is_buffer {
+                // SAFETY: the caller's promise.
+                let memory = call.memory(unsafe { &*value.cast::<HalideBuffer>() })?;
+                if *self.serial.get_or_insert(memory.serial) != memory.serial {
+                    return mixed_devices(call, [memory.serial, self.serial.unwrap_or(0)]);
+                }
+                self.bindings.push(Binding { buffer: memory.buffer, origin: memory.origin });
+                continue;
+            }
+            let Some(member) = members.next().filter(|member| member.bytes as usize == bytes)
+            else {
+                bail!("argument {i}, a scalar of {bytes} bytes, is not one that it takes");
+            };
+            // SAFETY: the caller's promise.
+            let value = unsafe { std::slice::from_raw_parts(value.cast::<u8>(), bytes) };
+            let place = &mut self.scalars[member.offset as usize..];
+            match bytes {
+                // A constant size compiles to a move, and nearly all scalars have this one.
+                4 => place[..4].copy_from_slice(&value[..4]),
+                _ => place[..bytes].copy_from_slice(value),
+            }
+        }
+        // After Halide 21 each buffer has a member for the index at which its crop starts. They
+        // stay 0, since a crop's binding starts at its first element.
+        if self.bindings.len() != kernel.buffers || ![0, kernel.buffers].contains(&members.len()) {
+            bail!("its launch has too few arguments, or too many");
+        }
+        Ok(())
+    }
+}
+
+#[cold]
+fn mixed_devices(call: &Call, serials: [u64; 2]) -> Result<()> {
+    for serial in serials {
+        call.front.service.devices.enter(serial, |_| Ok(()))?;
+    }
+    bail!("its buffers are on different devices; move them to one with halide_buffer_copy")
+}
+
+/// Creates a kernel on a device, and drops the programs of modules that have left the cache.
+#[cold]
+fn load(open: &Open, cache: &Programs, id: u64, cached: &Cached, index: usize) -> Result<()> {
+    let mut on_device = open.programs.lock();
+    let loaded = &cached.loaded[index][seat_of(open.serial)];
+    if loaded.serial.load(Acquire) == open.serial {
+        return Ok(());
+    }
+    let evictions = cache.evictions();
+    if std::mem::replace(&mut on_device.evictions, evictions) != evictions {
+        on_device.programs.retain(|&(id, _), &mut program| {
+            cache.contains(id) || open.device.destroy_program(program).is_err()
+        });
+    }
+    let (module, kernel) = (&cached.module, &cached.module.kernels[index]);
+    let program = match on_device.programs.get(&(id, kernel.program)) {
+        Some(&program) => program,
+        None => open
+            .device
+            .create_program(module.format, &module.programs[kernel.program])
+            .map_err(|error| error.within(format_args!("loading kernel {:?}", kernel.name)))?,
+    };
+    on_device.programs.insert((id, kernel.program), program);
+    let handle = open.device.create_kernel(program, &kernel.name, &parameters(kernel))?;
+    loaded.kernel.store(handle.to_raw(), Relaxed);
+    loaded.serial.store(open.serial, Release);
+    Ok(())
+}
+
+fn parameters(kernel: &Kernel) -> Vec<MaarParameter> {
+    let parameter = |kind, location, bytes| MaarParameter { kind, location, bytes };
+    let bindings = (kernel.first_binding..).take(kernel.buffers);
+    let buffers = bindings.map(|binding| parameter(MAAR_PARAMETER_BUFFER, binding, 0));
+    let scalars = Some(kernel.scalar_bytes()).filter(|&bytes| bytes != 0);
+    let scalars = scalars.map(|bytes| parameter(MAAR_PARAMETER_SCALAR, 0, bytes));
+    let constants = kernel.constants.iter().map(|c| parameter(MAAR_PARAMETER_CONSTANT, c.0, 0));
+    buffers.chain(scalars).chain(constants).collect()
+}

@@ -1,0 +1,302 @@
+//! Halide's two tables of device functions, and the macros that make C functions for a front.
+//!
+//! The outer table usually holds Halide's generic functions, but those keep one lock for the whole
+//! process during a copy, which would stall every other thread's pipeline. Maar has its own.
+
+use crate::abi::{Code, ContextCall, HalideBuffer, InnerInterface, Interface};
+use crate::error::{Result, bail};
+use crate::front::{Call, Front};
+use std::ffi::c_int;
+
+type Buffer = *mut HalideBuffer;
+type Table = *const Interface;
+
+/// A C function for front `F`, whose first parameter is the user context.
+macro_rules! entry {
+    ($front:expr, $in_pipeline:expr, $target:path, ($($name:ident: $kind:ty),*) $(-> $result:ty)?) => {{
+        unsafe extern "C-unwind" fn entry<const F: usize>(
+            user_context: $crate::abi::UserContext,
+            $($name: $kind),*
+        ) $(-> $result)? {
+            // SAFETY: the arguments are Halide's, under the contract of its headers.
+            unsafe { $target($crate::front::Call::new(F, user_context, $in_pipeline), $($name),*) }
+        }
+        entry::<{ $front }>
+    }};
+}
+pub(crate) use entry;
+
+/// Exports functions for ahead-of-time code, and defines `jit_symbols` to list them for the JIT.
+macro_rules! exports {
+    ($linked:expr, $jit:expr; $(
+        fn $export:ident($($name:ident: $kind:ty),*) $(-> $result:ty)? = $target:path;
+    )*) => {
+        $(
+            #[unsafe(no_mangle)]
+            unsafe extern "C-unwind" fn $export(
+                user_context: $crate::abi::UserContext,
+                $($name: $kind),*
+            ) $(-> $result)? {
+                let front = if $crate::front::exports_serve_jit() { $jit } else { $linked };
+                // SAFETY: the arguments are Halide's, under the contract of its headers.
+                unsafe { $target($crate::front::Call::new(front, user_context, true), $($name),*) }
+            }
+        )*
+
+        fn call_symbols() -> Vec<(&'static str, *const std::ffi::c_void)> {
+            vec![$((
+                stringify!($export),
+                $crate::tables::entry!($jit, true, $target, ($($name: $kind),*) $(-> $result)?)
+                    as *const std::ffi::c_void,
+            )),*]
+        }
+    };
+}
+pub(crate) use exports;
+
+pub(crate) const fn interface<const F: usize>() -> Interface {
+    Interface {
+        device_malloc: entry!(F, false, outer::malloc, (buffer: Buffer, table: Table) -> c_int),
+        device_free: entry!(F, false, free, (buffer: Buffer) -> c_int),
+        device_sync: entry!(F, false, sync, (buffer: Buffer) -> c_int),
+        device_release: entry!(F, false, outer::release, (table: Table)),
+        copy_to_host: entry!(F, false, outer::copy_to_host, (buffer: Buffer) -> c_int),
+        copy_to_device: entry!(F, false, outer::copy_to_device, (buffer: Buffer, table: Table) -> c_int),
+        device_and_host_malloc: entry!(F, false, outer::malloc_both, (buffer: Buffer, table: Table) -> c_int),
+        device_and_host_free: entry!(F, false, free_both, (buffer: Buffer) -> c_int),
+        buffer_copy: entry!(F, false, outer::copy, (from: Buffer, table: Table, to: Buffer) -> c_int),
+        device_crop: entry!(F, false, crop, (from: Buffer, to: Buffer) -> c_int),
+        device_slice: entry!(F, false, slice, (from: Buffer, along: c_int, at: c_int, to: Buffer) -> c_int),
+        device_release_crop: entry!(F, false, free, (buffer: Buffer) -> c_int),
+        wrap_native: entry!(F, false, outer::wrap, (buffer: Buffer, handle: u64, table: Table) -> c_int),
+        detach_native: entry!(F, false, detach, (buffer: Buffer) -> c_int),
+        compute_capability: entry!(F, false, capability, (major: *mut c_int, minor: *mut c_int) -> c_int),
+        inner: const { &inner_interface::<F>() },
+    }
+}
+
+const fn inner_interface<const F: usize>() -> InnerInterface {
+    /// libmaar.so is never unloaded, and each buffer holds its own use of the plugin's module.
+    extern "C" fn nothing() {}
+    InnerInterface {
+        use_module: nothing,
+        release_module: nothing,
+        device_malloc: entry!(F, true, malloc, (buffer: Buffer) -> c_int),
+        device_free: entry!(F, true, free, (buffer: Buffer) -> c_int),
+        device_sync: entry!(F, true, sync, (buffer: Buffer) -> c_int),
+        device_release: entry!(F, true, release, () -> c_int),
+        copy_to_host: entry!(F, true, download, (buffer: Buffer) -> c_int),
+        copy_to_device: entry!(F, true, upload, (buffer: Buffer) -> c_int),
+        device_and_host_malloc: entry!(F, true, malloc_both, (buffer: Buffer) -> c_int),
+        device_and_host_free: entry!(F, true, free_both, (buffer: Buffer) -> c_int),
+        buffer_copy: entry!(F, true, copy, (from: Buffer, table: Table, to: Buffer) -> c_int),
+        device_crop: entry!(F, true, crop, (from: Buffer, to: Buffer) -> c_int),
+        device_slice: entry!(F, true, slice, (from: Buffer, along: c_int, at: c_int, to: Buffer) -> c_int),
+        device_release_crop: entry!(F, true, free, (buffer: Buffer) -> c_int),
+        wrap_native: entry!(F, true, wrap, (buffer: Buffer, handle: u64) -> c_int),
+        detach_native: entry!(F, true, detach, (buffer: Buffer) -> c_int),
+    }
+}
+
+pub(crate) const fn release_unused<const F: usize>() -> ContextCall {
+    entry!(F, true, trim, () -> c_int)
+}
+
+// The functions below are unsafe for one reason: their pointers are null, or as Halide's headers ask.
+
+/// # Safety
+/// It is null or a buffer that no other thread changes for `'a`.
+#[inline]
+pub(crate) unsafe fn buffer<'a>(pointer: Buffer) -> Result<&'a mut HalideBuffer> {
+    // SAFETY: the caller's promise.
+    match unsafe { pointer.as_mut() } {
+        Some(buffer) => Ok(buffer),
+        None => bail!("the buffer is null"),
+    }
+}
+
+/// Defines a function that runs a method of `Call` on one buffer.
+macro_rules! on_buffer {
+    ($($name:ident($($extra:ident: $kind:ty)?) = $method:ident, $code:ident;)*) => {$(
+        #[inline]
+        pub(crate) unsafe fn $name(call: Call, pointer: Buffer $(, $extra: $kind)?) -> c_int {
+            // SAFETY: see above.
+            call.serve(Code::$code, || call.$method(unsafe { buffer(pointer) }? $(, $extra)?))
+        }
+    )*};
+}
+
+on_buffer! {
+    malloc() = allocate, Malloc;
+    malloc_both() = allocate_with_host, Malloc;
+    upload() = upload, CopyToDevice;
+    download() = download, CopyToHost;
+    wrap(handle: u64) = wrap, Wrap;
+    detach() = detach, Detach;
+}
+
+/// Halide's destructors assert that this succeeds.
+#[inline]
+pub(crate) unsafe fn free(call: Call, pointer: Buffer) -> c_int {
+    // SAFETY: see above.
+    call.serve_quietly("freeing a buffer", || call.free(unsafe { buffer(pointer) }?))
+}
+
+pub(crate) unsafe fn free_both(call: Call, pointer: Buffer) -> c_int {
+    // SAFETY: see above.
+    call.serve_quietly("freeing a buffer", || call.free_with_host(unsafe { buffer(pointer) }?))
+}
+
+/// The `profile` target passes no buffer.
+pub(crate) unsafe fn sync(call: Call, pointer: Buffer) -> c_int {
+    // SAFETY: see above.
+    call.serve(Code::Sync, || match unsafe { pointer.as_ref() } {
+        Some(buffer) if buffer.device != 0 => call.sync(buffer),
+        _ => call.sync_devices(),
+    })
+}
+
+pub(crate) unsafe fn release(call: Call) -> c_int {
+    call.serve(Code::Generic, || call.release_devices())
+}
+
+pub(crate) unsafe fn trim(call: Call) -> c_int {
+    call.serve(Code::Generic, || call.trim_devices())
+}
+
+pub(crate) unsafe fn copy(call: Call, from: Buffer, table: Table, to: Buffer) -> c_int {
+    // SAFETY: see above. The two may be one buffer, so neither is changed.
+    let (Some(from), Some(to)) = (unsafe { (from.as_ref(), to.as_ref()) }) else {
+        return call.serve(Code::BufferCopy, || bail!("the buffer is null"));
+    };
+    let foreign = |table: Table| !table.is_null() && Front::of(table).is_none();
+    if foreign(table) || foreign(from.interface) && (from.device_dirty() || from.host.is_null()) {
+        return Code::IncompatibleInterface as c_int;
+    }
+    call.serve(Code::BufferCopy, || call.copy(from, to, !table.is_null()))
+}
+
+pub(crate) unsafe fn crop(call: Call, from: Buffer, to: Buffer) -> c_int {
+    // SAFETY: see above.
+    call.serve(Code::Crop, || unsafe { call.crop(buffer(from)?, buffer(to)?) })
+}
+
+pub(crate) unsafe fn slice(call: Call, from: Buffer, along: c_int, at: c_int, to: Buffer) -> c_int {
+    // SAFETY: see above.
+    call.serve(Code::Crop, || unsafe { call.slice(buffer(from)?, along, at, buffer(to)?) })
+}
+
+/// Halide asserts that this succeeds, and takes 0.0 to mean that there is no device.
+pub(crate) unsafe fn capability(call: Call, major: *mut c_int, minor: *mut c_int) -> c_int {
+    let capability = maar_host::catch(|| call.capability()).unwrap_or((0, 0));
+    // SAFETY: see above.
+    if let (Some(major), Some(minor)) = unsafe { (major.as_mut(), minor.as_mut()) } {
+        (*major, *minor) = capability;
+    }
+    0
+}
+
+/// What the outer table adds: the dirty flags, and the allocations that a copy needs.
+mod outer {
+    use super::*;
+    use crate::abi::Dirty;
+    use parking_lot::{Mutex, MutexGuard};
+
+    /// Lets only one thread at a time bring a buffer up to date.
+    fn lock(pointer: Buffer) -> MutexGuard<'static, ()> {
+        static STRIPES: [Mutex<()>; 61] = [const { Mutex::new(()) }; 61];
+        STRIPES[pointer.addr() % STRIPES.len()].lock()
+    }
+
+    fn check_flags(buffer: &HalideBuffer) -> Result<()> {
+        if buffer.host_dirty() && buffer.device_dirty() {
+            bail!("the buffer is dirty on both the host and the device");
+        }
+        Ok(())
+    }
+
+    pub(super) unsafe fn malloc(call: Call, pointer: Buffer, _: Table) -> c_int {
+        // SAFETY: see above.
+        unsafe { super::malloc(call, pointer) }
+    }
+
+    pub(super) unsafe fn malloc_both(call: Call, pointer: Buffer, _: Table) -> c_int {
+        // SAFETY: see above.
+        unsafe { super::malloc_both(call, pointer) }
+    }
+
+    pub(super) unsafe fn wrap(call: Call, pointer: Buffer, handle: u64, _: Table) -> c_int {
+        // SAFETY: see above.
+        unsafe { super::wrap(call, pointer, handle) }
+    }
+
+    pub(super) unsafe fn release(call: Call, _: Table) {
+        // SAFETY: see above.
+        unsafe { super::release(call) };
+    }
+
+    pub(super) unsafe fn copy_to_host(call: Call, pointer: Buffer) -> c_int {
+        call.serve(Code::CopyToHost, || {
+            let _lock = lock(pointer);
+            // SAFETY: see above.
+            let buffer = unsafe { buffer(pointer) }?;
+            check_flags(buffer)?;
+            if buffer.device_dirty() {
+                call.download(buffer)?;
+                buffer.set_dirty(Dirty::Neither);
+            }
+            Ok(())
+        })
+    }
+
+    pub(super) unsafe fn copy_to_device(call: Call, pointer: Buffer, _: Table) -> c_int {
+        // A pipeline on another thread may be allocating for this input too, under Halide's lock.
+        let generic = call.front.runtime().and_then(|runtime| runtime.copy_to_device);
+        // SAFETY: see above.
+        unsafe {
+            let fresh =
+                |b: &HalideBuffer| b.device == 0 && b.interface.is_null() && !b.device_dirty();
+            if let Some(generic) = generic.filter(|_| pointer.as_ref().is_some_and(fresh)) {
+                return generic(call.user_context, pointer, &call.front.interface);
+            }
+        }
+        call.serve(Code::CopyToDevice, || {
+            let _lock = lock(pointer);
+            // SAFETY: see above.
+            let buffer = unsafe { buffer(pointer) }?;
+            check_flags(buffer)?;
+            if !buffer.host_dirty() {
+                return call.allocate(buffer);
+            }
+            call.upload(buffer)?;
+            buffer.set_dirty(Dirty::Neither);
+            Ok(())
+        })
+    }
+
+    pub(super) unsafe fn copy(call: Call, from: Buffer, table: Table, to: Buffer) -> c_int {
+        // SAFETY: see above. The two may be one buffer, so no reference outlives its statement.
+        unsafe {
+            let own = |b: Buffer| b.as_ref().map_or(std::ptr::null(), |b| b.interface);
+            let foreign = |table: Table| !table.is_null() && Front::of(table).is_none();
+            if [own(from), table, own(to)].into_iter().any(foreign)
+                && let Some(generic) = call.front.runtime().and_then(|runtime| runtime.buffer_copy)
+            {
+                return generic(call.user_context, from, table, to);
+            }
+            call.serve(Code::BufferCopy, || {
+                let _lock = lock(to);
+                buffer(from)?;
+                buffer(to)?;
+                if let Some(front) = Front::of(table) {
+                    call.through(front).allocate(&mut *to)?;
+                }
+                call.copy(&*from, &*to, !table.is_null())?;
+                if from != to {
+                    (*to).set_dirty(if table.is_null() { Dirty::Host } else { Dirty::Device });
+                }
+                Ok(())
+            })
+        }
+    }
+}
