@@ -1,1 +1,160 @@
-//! Maar's plugin without a GPU, for snapshots and failure tests.
+//! A plugin without a GPU, for snapshots, failure tests and overhead figures.
+//!
+//! It acts as a discrete GPU whose limits never change, so its command streams are the same on
+//! every machine. Copies and fills are real; kernels don't run.
+
+mod memory;
+
+use maar_plugin_core::abi::{MAAR_FORMAT_PTX, MAAR_FORMAT_SPIRV};
+use maar_plugin_core::*;
+use memory::Memory;
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+export_plugin!(NullDriver, c"null");
+
+const DEVICES: usize = 2;
+const FEATURES: &[&str] = &[
+    "int8", "int16", "int64", "float16", "float64", "storage8", "storage16", "int64_atomics",
+    "variable_pointers", "vulkan_memory_model", "integer_dot_product", "cooperative_matrix",
+    "subgroup_basic", "subgroup_vote", "subgroup_arithmetic", "subgroup_ballot", "subgroup_shuffle",
+    "subgroup_shuffle_relative", "subgroup_clustered", "subgroup_quad",
+];
+
+fn describe(index: usize) -> Description {
+    let other = [
+        ("api", "null"),
+        ("type", "other"),
+        ("driver_name", "null"),
+        ("api_version", "1.3.0"),
+        ("subgroup_size", "32"),
+        ("subgroup_operations", "255"),
+        ("max_bindings", "4096"),
+        ("max_binding_bytes", "4294967295"),
+        ("max_push_constant_bytes", "128"),
+        ("max_uniform_bytes", "16384"),
+    ];
+    Description {
+        name: format!("null {index}"),
+        formats: vec![MAAR_FORMAT_SPIRV, MAAR_FORMAT_PTX],
+        spirv_version: (1, 6),
+        features: FEATURES.to_vec(),
+        limits: Limits {
+            grid: [i32::MAX as u32, 65535, 65535],
+            workgroup: [1024, 1024, 64],
+            workgroup_threads: 1024,
+            shared_bytes: 64 << 10,
+            allocation_bytes: 16 << 30,
+            memory_bytes: 16 << 30,
+        },
+        other: other.map(|(key, value)| (key, value.to_owned())).into(),
+        ..Description::default()
+    }
+}
+
+struct NullDriver;
+
+impl Driver for NullDriver {
+    type Backend = NullDevice;
+
+    fn start(_: &Settings) -> Result<Self> {
+        Ok(Self)
+    }
+
+    fn devices(&self, _: &Settings) -> Result<Vec<Description>> {
+        Ok((0..DEVICES).map(describe).collect())
+    }
+
+    fn open(&self, index: usize, _: &Settings, faults: Arc<Faults>) -> Result<NullDevice> {
+        faults.call("open")?;
+        Ok(NullDevice { description: describe(index), faults, completed: AtomicU64::new(0) })
+    }
+}
+
+struct NullDevice {
+    description: Description,
+    faults: Arc<Faults>,
+    completed: AtomicU64,
+}
+
+impl Backend for NullDevice {
+    type Memory = Memory;
+    type Program = ();
+    type Kernel = ();
+    type Pipeline = ();
+    type Export = ();
+
+    fn description(&self) -> &Description {
+        &self.description
+    }
+
+    fn free_memory(&self) -> Option<u64> {
+        None
+    }
+
+    fn allocate(&self, kind: MemoryKind, bytes: u64) -> Result<Memory> {
+        self.faults.call("allocate")?;
+        Memory::allocate(kind, bytes)
+    }
+
+    fn mapping(&self, memory: &Memory) -> Option<Mapping> {
+        memory.mapping()
+    }
+
+    unsafe fn import(&self, start: NonNull<u8>, _: u64) -> Result<Memory> {
+        self.faults.call("import")?;
+        // SAFETY: the caller's promise.
+        Ok(unsafe { Memory::borrow(start) })
+    }
+
+    fn load(&self, _: &Code) -> Result<()> {
+        self.faults.call("load")
+    }
+
+    fn kernel(&self, _: &(), _: &Signature) -> Result<()> {
+        Ok(())
+    }
+
+    fn compile(&self, _: &(), _: &Signature, _: u32, _: &[(u32, u32)]) -> Result<Compiled<()>> {
+        self.faults.call("compile")?;
+        Ok(Compiled { pipeline: (), spill_bytes: 0 })
+    }
+
+    fn submit(&self, submission: Submission<Self>) -> Result<Submitted> {
+        self.faults.call("submit")?;
+        let (mut submitted, resources) = (Submitted::default(), submission.resources);
+        for command in &submission.batch.commands {
+            match command {
+                Command::Copy { source, target, region } => {
+                    submitted.copy_regions += 1;
+                    // SAFETY: the core checked the region, and keeps both memories from others.
+                    unsafe { region.copy(resources.memory(*source).start(), resources.memory(*target).start()) };
+                }
+                Command::Fill { target, value } => {
+                    let start = resources.memory(target.memory).start();
+                    // SAFETY: as above.
+                    unsafe { start.add(target.start as usize).write_bytes(*value, target.bytes() as usize) };
+                }
+                Command::Barrier(_) | Command::Dispatch(_) | Command::Mark(_) => {}
+            }
+        }
+        self.completed.store(submission.ticket, Ordering::Release);
+        Ok(submitted)
+    }
+
+    fn poll(&self) -> Result<Ticket> {
+        Ok(self.completed.load(Ordering::Acquire))
+    }
+
+    fn wait(&self, _: Ticket, _: Duration) -> Result<bool> {
+        self.faults.call("wait").map(|()| true)
+    }
+
+    fn timings(&self, _: Ticket, batch: &Batch) -> Result<Vec<Range<u64>>> {
+        let now = monotonic_ns();
+        Ok(vec![now..now; batch.commands.len()])
+    }
+}

@@ -1,0 +1,213 @@
+//! What a plugin implements: commands to driver calls, and no policy.
+//!
+//! All input is validated before it gets here. Every resource frees itself when dropped, and is
+//! dropped only when the device has finished with it.
+
+use crate::abi::{MaarNativeBuffer, MaarNativeDevice};
+use crate::{Batch, Bound, Code, Description, Error, Faults, MemoryId, MemoryKind, PipelineId};
+use crate::{Place, Result, Settings, Signature, Ticket};
+use slab::Slab;
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// A loaded driver. It is started when a device is first listed or opened.
+pub trait Driver: Sized + Send + Sync + 'static {
+    type Backend: Backend;
+
+    fn start(settings: &Settings) -> Result<Self>;
+
+    /// The devices, the most capable first, as they would be under `settings`.
+    fn devices(&self, settings: &Settings) -> Result<Vec<Description>>;
+
+    /// Opens the device at `index` of [`Driver::devices`].
+    fn open(&self, index: usize, settings: &Settings, faults: Arc<Faults>) -> Result<Self::Backend>;
+
+    /// Opens a device on the application's own objects.
+    ///
+    /// # Safety
+    /// They are valid, and outlive the back end.
+    unsafe fn adopt(_: &MaarNativeDevice, _: &Settings, _: Arc<Faults>) -> Result<Self::Backend> {
+        Err(no_native_handles())
+    }
+}
+
+/// Where the host reaches a piece of memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Mapping(NonNull<u8>);
+
+// SAFETY: it is only an address. Those who write through it own their range.
+unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    /// # Safety
+    /// The whole memory is readable and writable there for as long as it lives.
+    pub unsafe fn new(start: NonNull<u8>) -> Self {
+        Self(start)
+    }
+
+    pub fn as_ptr(self) -> *mut u8 {
+        self.0.as_ptr()
+    }
+}
+
+/// A kernel made ready for the device.
+pub struct Compiled<P> {
+    pub pipeline: P,
+    /// How much upload memory each dispatch needs for its arguments.
+    pub spill_bytes: u64,
+}
+
+/// A batch on its way to the driver.
+pub struct Submission<'a, B: Backend> {
+    pub ticket: Ticket,
+    pub batch: &'a Batch,
+    pub resources: &'a Resources<B>,
+    /// What the back end kept for batches up to this one may be reused.
+    pub retired: Ticket,
+    /// When present, it receives a line for each driver call that records a command.
+    pub log: Option<&'a mut Vec<String>>,
+}
+
+/// What a submit took.
+#[derive(Default)]
+pub struct Submitted {
+    /// Whether an earlier recording of the same commands served again.
+    pub reused: bool,
+    /// How many contiguous regions or kernels its copies became.
+    pub copy_regions: u64,
+}
+
+/// An open device. `submit` is called by one thread at a time, the rest by any at any time.
+pub trait Backend: Sized + Send + Sync + 'static {
+    /// Whether it has the methods for native handles.
+    const NATIVE: bool = false;
+
+    type Memory: Send + Sync;
+    type Program: Send + Sync;
+    type Kernel: Send + Sync;
+    type Pipeline: Send + Sync;
+    /// What keeps an exported handle valid.
+    type Export: Send;
+
+    fn description(&self) -> &Description;
+
+    /// How much more the driver would allocate, if it can tell.
+    fn free_memory(&self) -> Option<u64>;
+
+    /// Allocates a slab or staging. Staging must have a mapping.
+    fn allocate(&self, kind: MemoryKind, bytes: u64) -> Result<Self::Memory>;
+
+    /// Where the host reaches the memory. Its writes need no flush.
+    fn mapping(&self, memory: &Self::Memory) -> Option<Mapping>;
+
+    /// Makes what the device wrote to readback memory visible to the host.
+    fn invalidate(&self, _: &Self::Memory) -> Result<()> {
+        Ok(())
+    }
+
+    /// Lets the device reach the caller's memory.
+    ///
+    /// # Safety
+    /// The pages stay mapped while the result lives.
+    unsafe fn import(&self, start: NonNull<u8>, bytes: u64) -> Result<Self::Memory>;
+
+    fn load(&self, code: &Code) -> Result<Self::Program>;
+
+    fn kernel(&self, program: &Self::Program, signature: &Signature) -> Result<Self::Kernel>;
+
+    /// Chooses how a launch's buffers are bound, or refuses them. It runs at every launch.
+    fn variant(&self, _: &Self::Kernel, _: &Signature, _: &[Bound]) -> Result<u32> {
+        Ok(0)
+    }
+
+    /// Compiles a kernel, whose workgroup is known to fit, for a variant and (id, value) constants.
+    fn compile(
+        &self,
+        kernel: &Self::Kernel,
+        signature: &Signature,
+        variant: u32,
+        constants: &[(u32, u32)],
+    ) -> Result<Compiled<Self::Pipeline>>;
+
+    /// Starts a batch. After any failure but [`Error::DeviceLost`], the same commands come again.
+    fn submit(&self, submission: Submission<Self>) -> Result<Submitted>;
+
+    /// The last ticket that is complete. It must be cheap, as waits spin on it.
+    fn poll(&self) -> Result<Ticket>;
+
+    /// Blocks until a submitted ticket is complete, and says whether it was in time.
+    fn wait(&self, ticket: Ticket, timeout: Duration) -> Result<bool>;
+
+    /// When each command of a completed, timed batch ran, by [`crate::monotonic_ns`]. A mark's
+    /// time is its range's end, and a barrier's range is ignored.
+    fn timings(&self, ticket: Ticket, batch: &Batch) -> Result<Vec<Range<u64>>>;
+
+    /// Frees what it keeps for speed alone. Batches up to `retired` are complete.
+    fn trim(&self, _retired: Ticket) {}
+
+    /// The process is exiting and the back end won't be dropped: save what should outlive it.
+    fn before_exit(&self) {}
+
+    fn native_device(&self) -> Result<MaarNativeDevice> {
+        Err(no_native_handles())
+    }
+
+    /// Sends later batches to `queue`, after all earlier ones.
+    ///
+    /// # Safety
+    /// The queue is one of this device's, and stays valid while it is used.
+    unsafe fn set_queue(&self, _queue: u64) -> Result<()> {
+        Err(no_native_handles())
+    }
+
+    /// Memory whose offset 0 is that of the application's handle.
+    ///
+    /// # Safety
+    /// The handle is valid for this device while the result lives.
+    unsafe fn wrap(&self, _: &MaarNativeBuffer) -> Result<Self::Memory> {
+        Err(no_native_handles())
+    }
+
+    /// A handle whose offset 0 is the start of `place`, in a slab.
+    fn export(&self, _: &Self::Memory, _place: Place) -> Result<(u64, Self::Export)> {
+        Err(no_native_handles())
+    }
+}
+
+fn no_native_handles() -> Error {
+    Error::Unsupported("this plugin has no native handles".into())
+}
+
+/// The back end's objects, by the ids that commands use.
+pub struct Resources<B: Backend> {
+    pub(crate) memories: Slab<(B::Memory, u64)>,
+    pub(crate) pipelines: Slab<(B::Pipeline, Arc<Signature>)>,
+    pub(crate) epoch: u64,
+}
+
+impl<B: Backend> Resources<B> {
+    pub(crate) fn new() -> Self {
+        Self { memories: Slab::new(), pipelines: Slab::new(), epoch: 0 }
+    }
+
+    pub fn memory(&self, id: MemoryId) -> &B::Memory {
+        &self.memories[id.index as usize].0
+    }
+
+    pub fn pipeline(&self, id: PipelineId) -> &B::Pipeline {
+        &self.pipelines[id.0 as usize].0
+    }
+
+    pub fn signature(&self, id: PipelineId) -> &Signature {
+        &self.pipelines[id.0 as usize].1
+    }
+
+    /// Grows when an object is destroyed. Within one epoch, equal batches mean the same.
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+}

@@ -1,0 +1,165 @@
+//! Commands as data: what the scheduler produces and a back end consumes.
+
+use maar_plugin_abi::Region;
+use std::fmt;
+use std::ops::Range;
+
+/// Numbers a device's batches from 1.
+pub type Ticket = u64;
+
+/// What a piece of the driver's memory is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum MemoryKind {
+    /// A slab that buffers are cut from.
+    Device,
+    /// Staging that the host writes and the device reads.
+    Upload,
+    /// Staging that the device writes and the host reads through its caches.
+    Readback,
+    /// Memory of the caller's, registered for DMA.
+    Host,
+    /// A buffer of the application's.
+    Wrapped,
+}
+
+/// One piece of the driver's memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct MemoryId {
+    pub kind: MemoryKind,
+    pub(crate) index: u32,
+}
+
+impl fmt::Display for MemoryId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let letter = match self.kind {
+            MemoryKind::Device => 'd',
+            MemoryKind::Upload => 'u',
+            MemoryKind::Readback => 'r',
+            MemoryKind::Host => 'h',
+            MemoryKind::Wrapped => 'w',
+        };
+        write!(f, "{letter}{}", self.index)
+    }
+}
+
+/// A range of bytes in physical memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place {
+    pub memory: MemoryId,
+    pub start: u64,
+    pub end: u64,
+}
+
+impl Place {
+    /// `span` must not be negative.
+    pub(crate) fn spanning(memory: MemoryId, span: Range<i64>) -> Self {
+        Self { memory, start: span.start as u64, end: span.end as u64 }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.end - self.start
+    }
+
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        self.memory == other.memory && self.start < other.end && other.start < self.end
+    }
+
+    /// The part of it at `offset`, if that lies inside.
+    pub(crate) fn part(&self, offset: u64, bytes: u64) -> Option<Self> {
+        let end = offset.checked_add(bytes).filter(|&end| end <= self.bytes())?;
+        Some(Self { memory: self.memory, start: self.start + offset, end: self.start + end })
+    }
+}
+
+/// A kernel compiled for one set of constants and one way of binding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PipelineId(pub(crate) u32);
+
+/// A buffer argument of a dispatch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bound {
+    /// All that the kernel may reach.
+    pub place: Place,
+    /// Where in the memory its index 0 is.
+    pub origin: u64,
+    pub writes: bool,
+}
+
+/// One run of a kernel. Its arguments are in its [`Batch`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Dispatch {
+    pub pipeline: PipelineId,
+    pub grid: [u32; 3],
+    pub workgroup: [u32; 3],
+    /// Dynamic shared memory, for PTX.
+    pub shared_bytes: u32,
+    /// Upload memory for arguments that don't fit in a command. The back end fills it.
+    pub spill: Option<Place>,
+    pub(crate) bindings: Range<u32>,
+    pub(crate) scalars: Range<u32>,
+}
+
+/// Why a barrier is there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    ReadAfterWrite(Place),
+    WriteAfterRead(Place),
+    WriteAfterWrite(Place),
+    /// The host will read what the batch wrote. This one orders no commands.
+    HostRead,
+    /// The application's own commands, of any stage, may use the same memory.
+    Shared,
+    /// Commands are timed one at a time.
+    Timing,
+    /// Too many ranges were being tracked.
+    TrackingLimit,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Command {
+    /// All earlier commands, of any batch, complete before any later one starts.
+    Barrier(Reason),
+    /// The region is simplified, its offsets are into the memories, and its two spans are apart.
+    /// A strided one may rewrite, unchanged, the rest of the 4-byte words that it touches.
+    Copy { source: MemoryId, target: MemoryId, region: Region },
+    /// The place is aligned to 4 bytes at both ends.
+    Fill { target: Place, value: u8 },
+    Dispatch(Dispatch),
+    /// Notes the time at which all earlier commands are complete.
+    Mark(u64),
+}
+
+/// Commands that go to the driver together.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Batch {
+    pub(crate) scalars: Vec<u8>,
+    pub(crate) bindings: Vec<Bound>,
+    pub commands: Vec<Command>,
+    /// Whether the back end is to note when each command begins and ends.
+    pub timed: bool,
+}
+
+impl Batch {
+    pub fn bindings(&self, dispatch: &Dispatch) -> &[Bound] {
+        &self.bindings[dispatch.bindings.start as usize..dispatch.bindings.end as usize]
+    }
+
+    pub fn scalars(&self, dispatch: &Dispatch) -> &[u8] {
+        &self.scalars[dispatch.scalars.start as usize..dispatch.scalars.end as usize]
+    }
+
+    /// Becomes a copy of `other`, keeping its own storage.
+    pub fn copy_from(&mut self, other: &Self) {
+        self.scalars.clone_from(&other.scalars);
+        self.bindings.clone_from(&other.bindings);
+        self.commands.clone_from(&other.commands);
+        self.timed = other.timed;
+    }
+
+    pub fn clear(&mut self) {
+        self.scalars.clear();
+        self.bindings.clear();
+        self.commands.clear();
+        self.timed = false;
+    }
+}

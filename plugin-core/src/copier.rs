@@ -1,0 +1,93 @@
+//! Copies on the CPU, spread over threads when one core can't keep up with the bus.
+
+use maar_plugin_abi::Region;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::thread::JoinHandle;
+
+/// Small enough that threads which wake late still share the work evenly.
+const PIECE_BYTES: u64 = 128 << 10;
+/// Below this, waking a thread takes longer than the copy.
+const PARALLEL_BYTES: u64 = 1 << 20;
+
+pub(crate) struct Copier {
+    /// How many threads copy, the caller among them.
+    threads: usize,
+    /// Started at the first large copy. `None` inside if no thread could be made.
+    helpers: OnceLock<Option<(rayon_core::ThreadPool, Vec<JoinHandle<()>>)>>,
+}
+
+struct Job {
+    source: *const u8,
+    target: *mut u8,
+    pieces: Vec<Region>,
+    next: AtomicUsize,
+    done: AtomicUsize,
+}
+
+// SAFETY: the pointers are used only for a claimed piece, and `copy` outlasts every claim.
+unsafe impl Send for Job {}
+// SAFETY: as above; each piece is claimed once.
+unsafe impl Sync for Job {}
+
+impl Job {
+    fn work(&self) {
+        while let Some(piece) = self.pieces.get(self.next.fetch_add(1, Ordering::Relaxed)) {
+            // SAFETY: the promise of `Copier::copy`, which is still waiting for this piece.
+            unsafe { piece.copy(self.source, self.target) };
+            // On x86 this locked instruction also drains the write-combining buffers.
+            self.done.fetch_add(1, Ordering::SeqCst);
+        }
+    }
+}
+
+impl Copier {
+    pub(crate) fn new(threads: Option<u64>) -> Self {
+        let default = || std::thread::available_parallelism().map_or(1, |cores| cores.get().min(8));
+        Self { threads: threads.map_or_else(default, |n| n.min(64) as usize), helpers: OnceLock::new() }
+    }
+
+    /// # Safety
+    /// As for [`Region::copy`].
+    pub(crate) unsafe fn copy(&self, region: &Region, source: *const u8, target: *mut u8) {
+        let parallel = self.threads > 1 && region.bytes() >= PARALLEL_BYTES;
+        let helpers = parallel.then(|| self.helpers.get_or_init(|| self.start()).as_ref());
+        let Some((pool, _)) = helpers.flatten() else {
+            // SAFETY: the caller's promise.
+            return unsafe { region.copy(source, target) };
+        };
+        let pieces = region.pieces(PIECE_BYTES.max(region.bytes() / 256)).collect();
+        let job = Arc::new(Job { source, target, pieces, next: 0.into(), done: 0.into() });
+        for _ in 1..self.threads {
+            let job = Arc::clone(&job);
+            pool.spawn(move || job.work());
+        }
+        job.work();
+        // At most one piece for each helper is left, which ends sooner than a sleep would.
+        while job.done.load(Ordering::Acquire) < job.pieces.len() {
+            std::thread::yield_now();
+        }
+    }
+
+    fn start(&self) -> Option<(rayon_core::ThreadPool, Vec<JoinHandle<()>>)> {
+        let mut handles = Vec::new();
+        let builder = rayon_core::ThreadPoolBuilder::new().num_threads(self.threads - 1);
+        let pool = builder
+            .spawn_handler(|thread| {
+                handles.push(std::thread::Builder::new().name("maar-copy".into()).spawn(|| thread.run())?);
+                Ok(())
+            })
+            .build();
+        let pool = pool.inspect_err(|error| tracing::warn!("copying on one thread: {error}"));
+        Some((pool.ok()?, handles))
+    }
+}
+
+impl Drop for Copier {
+    fn drop(&mut self) {
+        if let Some(Some((pool, handles))) = self.helpers.take() {
+            drop(pool);
+            handles.into_iter().for_each(|handle| drop(handle.join()));
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! The extensions' entries. The contract of each is on its field in the extension's table.
+
+use super::entries::entries;
+use super::{Context, Plugin, c_text, guard, watch_exit};
+use crate::abi::{read, *};
+use crate::device::{CommandSink, Span, SpanSink};
+use crate::module::Need;
+use crate::{Backend, Driver};
+use std::ffi::{c_char, c_void};
+
+entries! {
+    fn adopt_device<P>(desc: *const MaarDeviceDesc, native: *const MaarNativeDevice, device: *mut MaarDevice) {
+        let desc = read::versioned(desc, "the device's description")?;
+        let settings = read::settings(desc.settings, desc.setting_count)?;
+        let native = read::versioned(native, "the native device")?;
+        read::output(device, "the device")?.write(P::module().adopt(&native, settings)?);
+        watch_exit::<P>();
+        Ok(())
+    }
+
+    fn export_device<P>(device: MaarDevice, native: *mut MaarNativeDevice) {
+        P::module().call(device, Need::Driver, |device| {
+            Ok(read::fill_in(native, device.export_device()?, "the native device")?)
+        })
+    }
+
+    fn set_queue<P>(device: MaarDevice, queue: u64) {
+        P::module().call(device, Need::Driver, |device| device.set_queue(queue))
+    }
+
+    fn wrap_buffer<P>(device: MaarDevice, native: *const MaarNativeBuffer, buffer: *mut MaarBuffer) {
+        P::module().call(device, Need::Driver, |device| {
+            let native = read::versioned(native, "the native buffer")?;
+            read::output(buffer, "the buffer")?.write(device.wrap_buffer(&native)?);
+            Ok(())
+        })
+    }
+
+    fn export_buffer<P>(device: MaarDevice, buffer: MaarBuffer, native: *mut MaarNativeBuffer) {
+        P::module().call(device, Need::Driver, |device| {
+            Ok(read::fill_in(native, device.export_buffer(buffer)?, "the native buffer")?)
+        })
+    }
+
+    fn set_command_sink<P>(device: MaarDevice, sink: MaarCommandSink, context: *mut c_void, flags: u32) {
+        let context = Context(context);
+        let sink = sink.map(|sink| -> CommandSink {
+            Box::new(move |json| sink(context.get(), c_text(json).as_ptr()))
+        });
+        P::module().call(device, Need::State, |device| {
+            device.set_command_sink(sink, flags & MAAR_COMMAND_LOG_DRIVER != 0);
+            Ok(())
+        })
+    }
+
+    fn set_span_sink<P>(device: MaarDevice, sink: MaarSpanSink, context: *mut c_void) {
+        let context = Context(context);
+        let sink = sink.map(|sink| -> SpanSink {
+            Box::new(move |&Span { kind, name, ref time, bytes, ticket }| {
+                let (size, name) = (size_of::<MaarSpan>(), c_text(name));
+                let (name, begin_ns, end_ns) = (name.as_ptr(), time.start, time.end);
+                sink(context.get(), &MaarSpan { size, name, begin_ns, end_ns, bytes, ticket, kind });
+            })
+        });
+        P::module().call(device, Need::State, |device| {
+            device.set_span_sink(sink);
+            Ok(())
+        })
+    }
+
+    fn mark<P>(device: MaarDevice, mark: *mut u64) {
+        P::module().call(device, Need::Driver, |device| {
+            read::output(mark, "the mark")?.write(device.mark()?);
+            Ok(())
+        })
+    }
+
+    fn mark_time<P>(device: MaarDevice, mark: u64, time_ns: *mut u64) {
+        P::module().call(device, Need::Driver, |device| {
+            read::output(time_ns, "the time")?.write(device.mark_time(mark)?);
+            Ok(())
+        })
+    }
+}
+
+pub(super) unsafe extern "C" fn get<P: Plugin>(name: *const c_char) -> *const c_void {
+    fn address<T>(table: &'static T) -> *const c_void {
+        std::ptr::from_ref(table).cast()
+    }
+    // SAFETY: the ABI binds the caller to pass null or a string.
+    match unsafe { read::text(name, "the name") } {
+        Ok("maar.native") if <P::Driver as Driver>::Backend::NATIVE => address(&const {
+            MaarNativeExtension {
+                size: size_of::<MaarNativeExtension>(),
+                adopt_device: Some(adopt_device::<P>),
+                export_device: Some(export_device::<P>),
+                set_queue: Some(set_queue::<P>),
+                wrap_buffer: Some(wrap_buffer::<P>),
+                export_buffer: Some(export_buffer::<P>),
+            }
+        }),
+        Ok("maar.command_log") => address(&const {
+            MaarCommandLogExtension {
+                size: size_of::<MaarCommandLogExtension>(),
+                set_sink: Some(set_command_sink::<P>),
+            }
+        }),
+        Ok("maar.timestamps") => address(&const {
+            MaarTimestampsExtension {
+                size: size_of::<MaarTimestampsExtension>(),
+                set_sink: Some(set_span_sink::<P>),
+                mark: Some(mark::<P>),
+                mark_time: Some(mark_time::<P>),
+            }
+        }),
+        _ => std::ptr::null(),
+    }
+}

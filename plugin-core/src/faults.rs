@@ -1,0 +1,42 @@
+//! Faults injected on request, so that anyone can test what happens when a driver fails.
+
+use crate::{Error, Result, Settings};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// A device's count of driver calls, and the faults planned for it.
+#[derive(Debug)]
+pub struct Faults {
+    calls: AtomicU64,
+    fail_at: Option<u64>,
+    fail_every: Option<u64>,
+    /// The submit that loses the device.
+    pub(crate) lose_at: Option<u64>,
+    /// Kernels whose name contains this give a wrong result.
+    pub(crate) wrong_kernel: Option<String>,
+}
+
+impl Faults {
+    pub(crate) fn new(settings: &Settings) -> Result<Self> {
+        Ok(Self {
+            calls: AtomicU64::new(0),
+            fail_at: settings.number("fault_call")?,
+            fail_every: settings.number("fault_every")?,
+            lose_at: settings.number("fault_lose")?,
+            wrong_kernel: settings.text("fault_kernel"),
+        })
+    }
+
+    /// A back end calls this before each driver call that can fail, and fails with it.
+    pub fn call(&self, name: &str) -> Result<()> {
+        let number = self.calls.fetch_add(1, Relaxed) + 1;
+        if self.fail_at == Some(number) || self.fail_every.is_some_and(|n| number.is_multiple_of(n)) {
+            let text = format!("{name} ran out of memory (injected at driver call {number})");
+            return Err(Error::OutOfMemory(text));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn calls(&self) -> u64 {
+        self.calls.load(Relaxed)
+    }
+}

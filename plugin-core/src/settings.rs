@@ -1,0 +1,119 @@
+//! Settings from the host, and from the environment where the host gave none.
+
+use crate::{Error, Result};
+use std::collections::BTreeMap;
+
+/// What `disable` and `enable` may list. All plugins accept all of them, since one environment
+/// serves every plugin of a process.
+const FAST_PATHS: &[&str] = &[
+    "addresses",
+    "coherent_readback",
+    "copy_kernel",
+    "graphs",
+    "host_import",
+    "mapped_memory",
+    "pipeline_cache",
+    "push_descriptors",
+    "reuse",
+    "timeline",
+    "vulkan12",
+];
+
+/// Keys and their values.
+#[derive(Clone, Debug, Default)]
+pub struct Settings(BTreeMap<String, String>);
+
+impl Settings {
+    /// These settings, overridden by `pairs`.
+    pub(crate) fn with(&self, pairs: Vec<(String, String)>) -> Self {
+        let mut all = self.0.clone();
+        all.extend(pairs);
+        Self(all)
+    }
+
+    /// A value without the spaces around it. An empty one counts as none.
+    pub fn text(&self, key: &str) -> Option<String> {
+        let from_environment = || {
+            let sealed = self.0.get("deterministic").is_some_and(|v| truth(v) == Some(true));
+            std::env::var(variable(key)).ok().filter(|_| !sealed)
+        };
+        let value = self.0.get(key).cloned().or_else(from_environment)?;
+        Some(value.trim().to_owned()).filter(|value| !value.is_empty())
+    }
+
+    /// A yes or no, by default no.
+    pub fn flag(&self, key: &str) -> Result<bool> {
+        let Some(value) = self.text(key) else { return Ok(false) };
+        truth(&value).ok_or_else(|| invalid(key, &value, "1 or 0"))
+    }
+
+    /// A whole number. 0 counts as none.
+    pub fn number(&self, key: &str) -> Result<Option<u64>> {
+        let Some(value) = self.text(key) else { return Ok(None) };
+        let number = value.parse().map_err(|_| invalid(key, &value, "a whole number"))?;
+        Ok(Some(number).filter(|&number| number != 0))
+    }
+
+    /// The items of a list, separated by commas, colons, semicolons or spaces.
+    pub fn list(&self, key: &str) -> Vec<String> {
+        let value = self.text(key).unwrap_or_default();
+        let items = value.split([',', ':', ';', ' ']).filter(|item| !item.is_empty());
+        items.map(str::to_owned).collect()
+    }
+
+    /// Whether the list `key`, which is `disable` or `enable`, names a fast path.
+    pub fn names_path(&self, key: &str, path: &str) -> Result<bool> {
+        debug_assert!(FAST_PATHS.contains(&path));
+        let listed: Vec<_> = self.list(key).iter().map(|item| item.to_lowercase()).collect();
+        match listed.iter().find(|item| !FAST_PATHS.contains(&item.as_str())) {
+            Some(item) => Err(invalid(key, item, &format!("any of {}", FAST_PATHS.join(", ")))),
+            None => Ok(listed.iter().any(|item| item == path)),
+        }
+    }
+
+    /// Whether a fast path may be used where the device has it.
+    pub fn allows(&self, path: &str) -> Result<bool> {
+        Ok(!self.names_path("disable", path)?)
+    }
+}
+
+fn variable(key: &str) -> String {
+    format!("MAAR_{}", key.to_uppercase())
+}
+
+fn truth(value: &str) -> Option<bool> {
+    match value.trim().to_lowercase().as_str() {
+        "1" | "true" | "yes" | "on" => Some(true),
+        "0" | "false" | "no" | "off" => Some(false),
+        _ => None,
+    }
+}
+
+fn invalid(key: &str, value: &str, choices: &str) -> Error {
+    let variable = variable(key);
+    Error::InvalidArgument(format!("the setting {key} ({variable}) has {value:?}; use {choices}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn one(key: &str, value: &str) -> Settings {
+        Settings::default().with(vec![(key.into(), value.into())])
+    }
+
+    #[test]
+    fn spaces_and_case_do_not_matter() {
+        assert!(one("zero_fill", " Yes ").flag("zero_fill").unwrap());
+        assert!(!one("disable", " Reuse, TIMELINE").allows("timeline").unwrap());
+        assert_eq!(one("slab_min", " 12\n").number("slab_min").unwrap(), Some(12));
+    }
+
+    #[test]
+    fn a_senseless_value_is_named_with_the_choices() {
+        let message = one("disable", "timelines").allows("reuse").unwrap_err().to_string();
+        assert!(message.contains("\"timelines\"") && message.contains("addresses"), "{message}");
+        let message = one("pool_limit", "1G").number("pool_limit").unwrap_err().to_string();
+        assert!(message.contains("MAAR_POOL_LIMIT") && message.contains("1G"), "{message}");
+    }
+}
