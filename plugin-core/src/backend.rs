@@ -22,7 +22,8 @@ pub trait Driver: Sized + Send + Sync + 'static {
     fn devices(&self, settings: &Settings) -> Result<Vec<Description>>;
 
     /// Opens the device at `index` of [`Driver::devices`].
-    fn open(&self, index: usize, settings: &Settings, faults: Arc<Faults>) -> Result<Self::Backend>;
+    fn open(&self, index: usize, settings: &Settings, faults: Arc<Faults>)
+    -> Result<Self::Backend>;
 
     /// Opens a device on the application's own objects.
     ///
@@ -89,6 +90,8 @@ pub trait Backend: Sized + Send + Sync + 'static {
     type Memory: Send + Sync;
     type Program: Send + Sync;
     type Kernel: Send + Sync;
+    /// A way of binding buffers, for which a kernel is compiled apart.
+    type Variant: Copy + Eq + Send;
     type Pipeline: Send + Sync;
     /// What keeps an exported handle valid.
     type Export: Send;
@@ -120,16 +123,19 @@ pub trait Backend: Sized + Send + Sync + 'static {
     fn kernel(&self, program: &Self::Program, signature: &Signature) -> Result<Self::Kernel>;
 
     /// Chooses how a launch's buffers are bound, or refuses them. It runs at every launch.
-    fn variant(&self, _: &Self::Kernel, _: &Signature, _: &[Bound]) -> Result<u32> {
-        Ok(0)
-    }
+    fn variant(
+        &self,
+        kernel: &Self::Kernel,
+        signature: &Signature,
+        bindings: &[Bound],
+    ) -> Result<Self::Variant>;
 
     /// Compiles a kernel, whose workgroup is known to fit, for a variant and (id, value) constants.
     fn compile(
         &self,
         kernel: &Self::Kernel,
         signature: &Signature,
-        variant: u32,
+        variant: Self::Variant,
         constants: &[(u32, u32)],
     ) -> Result<Compiled<Self::Pipeline>>;
 
@@ -148,9 +154,6 @@ pub trait Backend: Sized + Send + Sync + 'static {
 
     /// Frees what it keeps for speed alone. Batches up to `retired` are complete.
     fn trim(&self, _retired: Ticket) {}
-
-    /// The process is exiting and the back end won't be dropped: save what should outlive it.
-    fn before_exit(&self) {}
 
     fn native_device(&self) -> Result<MaarNativeDevice> {
         Err(no_native_handles())

@@ -8,7 +8,7 @@ use std::ops::Range;
 pub type Ticket = u64;
 
 /// What a piece of the driver's memory is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum MemoryKind {
     /// A slab that buffers are cut from.
     Device,
@@ -23,7 +23,7 @@ pub enum MemoryKind {
 }
 
 /// One piece of the driver's memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct MemoryId {
     pub kind: MemoryKind,
     pub(crate) index: u32,
@@ -43,7 +43,7 @@ impl fmt::Display for MemoryId {
 }
 
 /// A range of bytes in physical memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Place {
     pub memory: MemoryId,
     pub start: u64,
@@ -72,11 +72,11 @@ impl Place {
 }
 
 /// A kernel compiled for one set of constants and one way of binding.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct PipelineId(pub(crate) u32);
 
 /// A buffer argument of a dispatch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Bound {
     /// All that the kernel may reach.
     pub place: Place,
@@ -86,7 +86,7 @@ pub struct Bound {
 }
 
 /// One run of a kernel. Its arguments are in its [`Batch`].
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Dispatch {
     pub pipeline: PipelineId,
     pub grid: [u32; 3],
@@ -100,7 +100,7 @@ pub struct Dispatch {
 }
 
 /// Why a barrier is there.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Reason {
     ReadAfterWrite(Place),
     WriteAfterRead(Place),
@@ -115,22 +115,29 @@ pub enum Reason {
     TrackingLimit,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Command {
     /// All earlier commands, of any batch, complete before any later one starts.
     Barrier(Reason),
     /// The region is simplified, its offsets are into the memories, and its two spans are apart.
     /// A strided one may rewrite, unchanged, the rest of the 4-byte words that it touches.
-    Copy { source: MemoryId, target: MemoryId, region: Region },
+    Copy {
+        source: MemoryId,
+        target: MemoryId,
+        region: Region,
+    },
     /// The place is aligned to 4 bytes at both ends.
-    Fill { target: Place, value: u8 },
+    Fill {
+        target: Place,
+        value: u8,
+    },
     Dispatch(Dispatch),
     /// Notes the time at which all earlier commands are complete.
     Mark(u64),
 }
 
 /// Commands that go to the driver together.
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
 pub struct Batch {
     pub(crate) scalars: Vec<u8>,
     pub(crate) bindings: Vec<Bound>,

@@ -39,7 +39,9 @@ fn command<B: Backend>(command: &Command, batch: &Batch, resources: &Resources<B
                 "dimensions": Value::from_iter(dimensions.map(|d| json!([d.extent, d.source_stride, d.target_stride]))),
             })
         }
-        Command::Fill { target, value } => json!({"op": "fill", "target": place(*target), "value": value}),
+        Command::Fill { target, value } => {
+            json!({"op": "fill", "target": place(*target), "value": value})
+        }
         Command::Dispatch(dispatch) => {
             let bindings = batch.bindings(dispatch).iter().map(|bound| {
                 let mut binding = place(bound.place);

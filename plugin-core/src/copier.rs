@@ -44,7 +44,10 @@ impl Job {
 impl Copier {
     pub(crate) fn new(threads: Option<u64>) -> Self {
         let default = || std::thread::available_parallelism().map_or(1, |cores| cores.get().min(8));
-        Self { threads: threads.map_or_else(default, |n| n.min(64) as usize), helpers: OnceLock::new() }
+        Self {
+            threads: threads.map_or_else(default, |n| n.min(64) as usize),
+            helpers: OnceLock::new(),
+        }
     }
 
     /// # Safety
@@ -74,7 +77,9 @@ impl Copier {
         let builder = rayon_core::ThreadPoolBuilder::new().num_threads(self.threads - 1);
         let pool = builder
             .spawn_handler(|thread| {
-                handles.push(std::thread::Builder::new().name("maar-copy".into()).spawn(|| thread.run())?);
+                handles.push(
+                    std::thread::Builder::new().name("maar-copy".into()).spawn(|| thread.run())?,
+                );
                 Ok(())
             })
             .build();

@@ -29,7 +29,8 @@ impl Faults {
     /// A back end calls this before each driver call that can fail, and fails with it.
     pub fn call(&self, name: &str) -> Result<()> {
         let number = self.calls.fetch_add(1, Relaxed) + 1;
-        if self.fail_at == Some(number) || self.fail_every.is_some_and(|n| number.is_multiple_of(n)) {
+        if self.fail_at == Some(number) || self.fail_every.is_some_and(|n| number.is_multiple_of(n))
+        {
             let text = format!("{name} ran out of memory (injected at driver call {number})");
             return Err(Error::OutOfMemory(text));
         }

@@ -45,11 +45,16 @@ impl Hazards {
         if !tracked(&place) {
             None
         } else if self.writes.overlaps(&place) {
-            Some(if writes { Reason::WriteAfterWrite(place) } else { Reason::ReadAfterWrite(place) })
+            Some(if writes {
+                Reason::WriteAfterWrite(place)
+            } else {
+                Reason::ReadAfterWrite(place)
+            })
         } else if writes && self.reads.overlaps(&place) {
             Some(Reason::WriteAfterRead(place))
         } else {
-            (self.reads.0.len() + self.writes.0.len() >= MOST_RANGES).then_some(Reason::TrackingLimit)
+            (self.reads.0.len() + self.writes.0.len() >= MOST_RANGES)
+                .then_some(Reason::TrackingLimit)
         }
     }
 

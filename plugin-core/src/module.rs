@@ -60,7 +60,10 @@ impl<D: Driver> Module<D> {
     }
 
     /// `start` runs if this use starts the module, and gives the settings.
-    pub(crate) fn take_use(&self, start: impl FnOnce() -> Result<Vec<(String, String)>>) -> Result<()> {
+    pub(crate) fn take_use(
+        &self,
+        start: impl FnOnce() -> Result<Vec<(String, String)>>,
+    ) -> Result<()> {
         check_stage()?;
         let mut started = self.started.lock();
         if started.is_none() {
@@ -75,9 +78,12 @@ impl<D: Driver> Module<D> {
             return Ok(());
         }
         let started = self.started.lock();
-        let fewer = self.callers.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |n| n.checked_sub(1));
+        let fewer =
+            self.callers.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |n| n.checked_sub(1));
         drop(started);
-        fewer.map_err(|_| Error::InvalidState("release_module was called more often than use_module"))?;
+        fewer.map_err(|_| {
+            Error::InvalidState("release_module was called more often than use_module")
+        })?;
         self.stop_if_unused();
         Ok(())
     }
@@ -139,25 +145,36 @@ impl<D: Driver> Module<D> {
             let settings = started.settings.with(overrides);
             let driver = started.driver()?;
             pick(driver.devices(&settings)?, index)?;
-            self.install(Device::new(&settings, false, |faults| driver.open(index as usize, &settings, faults))?)
+            self.install(Device::new(&settings, false, |faults| {
+                driver.open(index as usize, &settings, faults)
+            })?)
         })
     }
 
     /// # Safety
     /// As for [`Driver::adopt`].
-    pub(crate) unsafe fn adopt(&self, native: &MaarNativeDevice, overrides: Vec<(String, String)>) -> Result<MaarDevice> {
+    pub(crate) unsafe fn adopt(
+        &self,
+        native: &MaarNativeDevice,
+        overrides: Vec<(String, String)>,
+    ) -> Result<MaarDevice> {
         self.with_started(|started| {
             let settings = started.settings.with(overrides);
             process::set_driver_started(true);
             // SAFETY: the caller's promise.
-            self.install(Device::new(&settings, true, |faults| unsafe { D::adopt(native, &settings, faults) })?)
+            self.install(Device::new(&settings, true, |faults| unsafe {
+                D::adopt(native, &settings, faults)
+            })?)
         })
     }
 
     /// Runs under the lock of `started`, so no other thread takes the same slot.
     fn install(&self, device: Device<D::Backend>) -> Result<MaarDevice> {
-        let vacant = self.slots.iter().position(|slot| slot.try_read().is_some_and(|slot| slot.is_none()));
-        let index = vacant.ok_or_else(|| Error::LimitExceeded(format!("at most {MOST_DEVICES} devices can be open")))?;
+        let vacant =
+            self.slots.iter().position(|slot| slot.try_read().is_some_and(|slot| slot.is_none()));
+        let index = vacant.ok_or_else(|| {
+            Error::LimitExceeded(format!("at most {MOST_DEVICES} devices can be open"))
+        })?;
         let handle = crate::handles::draw_generations(1).start * MOST_DEVICES as u64 + index as u64;
         let device = Arc::new(device);
         let timer = Mutex::new(Timer::start(&device)?);
@@ -243,7 +260,8 @@ fn pick(mut devices: Vec<Description>, index: u32) -> Result<Description> {
     if (index as usize) < devices.len() {
         return Ok(devices.swap_remove(index as usize));
     }
-    let choices: Vec<_> = devices.iter().enumerate().map(|(i, d)| format!("{i} ({})", d.name)).collect();
+    let choices: Vec<_> =
+        devices.iter().enumerate().map(|(i, d)| format!("{i} ({})", d.name)).collect();
     let choices = if choices.is_empty() { "none".to_owned() } else { choices.join(", ") };
     Err(Error::NoDevice(format!("there is no device {index}. Devices: {choices}")))
 }

@@ -93,7 +93,11 @@ pub(crate) fn page_bytes() -> u64 {
 
 /// The linker's hash of the library that this code is in, in hex.
 pub(crate) fn build_id() -> Option<String> {
-    unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, found: *mut c_void) -> c_int {
+    unsafe extern "C" fn visit(
+        info: *mut libc::dl_phdr_info,
+        _: usize,
+        found: *mut c_void,
+    ) -> c_int {
         // SAFETY: the loader passes a loaded object, whose note segments are mapped; `found` is
         // the variable below.
         unsafe {
@@ -104,11 +108,13 @@ pub(crate) fn build_id() -> Option<String> {
                 of_kind.map(|header| (base + header.p_vaddr as usize, header.p_memsz as usize))
             };
             let here = (&raw const STAGE).addr();
-            if !segments(libc::PT_LOAD).any(|(start, bytes)| (start..start + bytes).contains(&here)) {
+            if !segments(libc::PT_LOAD).any(|(start, bytes)| (start..start + bytes).contains(&here))
+            {
                 return 0;
             }
-            *found.cast() = segments(libc::PT_NOTE)
-                .find_map(|(start, bytes)| id_in_notes(std::slice::from_raw_parts(start as *const u8, bytes)));
+            *found.cast() = segments(libc::PT_NOTE).find_map(|(start, bytes)| {
+                id_in_notes(std::slice::from_raw_parts(start as *const u8, bytes))
+            });
         }
         1
     }

@@ -23,7 +23,10 @@ impl Code {
     pub(crate) fn new(format: u32, bytes: &[u8], device: &Description) -> Result<Self> {
         if !device.formats.contains(&format) {
             let format = format_name(format).map_or(format!("format {format}"), str::to_owned);
-            return Err(Error::Unsupported(format!("{:?} doesn't run {format} programs", device.name)));
+            return Err(Error::Unsupported(format!(
+                "{:?} doesn't run {format} programs",
+                device.name
+            )));
         }
         if format == abi::MAAR_FORMAT_SPIRV {
             let module = Module::parse(bytes)
@@ -43,7 +46,9 @@ impl Code {
 pub struct BufferParameter {
     pub binding: u32,
     pub writes: bool,
+    /// What its origin must be a multiple of, and what lets it load whole vectors.
     pub(crate) alignment: u32,
+    pub vector_alignment: u32,
 }
 
 /// What a launch of a kernel must pass.
@@ -58,29 +63,49 @@ pub struct Signature {
 }
 
 impl Signature {
-    pub(crate) fn new(code: &Code, name: &str, parameters: &[MaarParameter], device: &Description) -> Result<Self> {
+    pub(crate) fn new(
+        code: &Code,
+        name: &str,
+        parameters: &[MaarParameter],
+        device: &Description,
+    ) -> Result<Self> {
         let invalid = |problem: String| Error::InvalidProgram(format!("kernel {name:?} {problem}"));
         let too_many = |what: String| Error::LimitExceeded(format!("kernel {name:?} has {what}"));
         if parameters.len() > MOST_PARAMETERS {
-            return Err(too_many(format!("{} parameters; the limit is {MOST_PARAMETERS}", parameters.len())));
+            return Err(too_many(format!(
+                "{} parameters; the limit is {MOST_PARAMETERS}",
+                parameters.len()
+            )));
         }
         let interface = match code {
-            Code::Spirv(module) => Some(module.interface(name).map_err(|e| invalid(format!("can't be used: {e}")))?),
+            Code::Spirv(module) => {
+                Some(module.interface(name).map_err(|e| Error::InvalidProgram(e.to_string()))?)
+            }
             Code::Ptx(_) => None,
         };
-        let (mut buffers, mut constant_ids, mut scalar_bytes) = (Vec::<BufferParameter>::new(), Vec::new(), 0);
+        let (mut buffers, mut constant_ids, mut scalar_bytes) =
+            (Vec::<BufferParameter>::new(), Vec::new(), 0);
         for &MaarParameter { kind, location, bytes } in parameters {
             match (kind, &interface) {
                 (abi::MAAR_PARAMETER_BUFFER, None) => {
-                    buffers.push(BufferParameter { binding: location, writes: true, alignment: 1 });
+                    buffers.push(BufferParameter {
+                        binding: location,
+                        writes: true,
+                        alignment: 1,
+                        vector_alignment: 1,
+                    });
                 }
                 (abi::MAAR_PARAMETER_BUFFER, Some(interface)) => {
                     if buffers.iter().any(|buffer| buffer.binding == location) {
                         return Err(invalid(format!("has two parameters for binding {location}")));
                     }
                     let used = interface.buffers.iter().find(|used| used.binding == location);
-                    let (writes, alignment) = used.map_or((false, 1), |u| (u.writes, u.alignment.max(1)));
-                    buffers.push(BufferParameter { binding: location, writes, alignment });
+                    buffers.push(BufferParameter {
+                        binding: location,
+                        writes: used.is_some_and(|used| used.writes),
+                        alignment: used.map_or(1, |used| used.alignment.max(1)),
+                        vector_alignment: used.map_or(1, |used| used.vector_alignment.max(1)),
+                    });
                 }
                 (abi::MAAR_PARAMETER_SCALAR, _) => {
                     scalar_bytes = scalar_bytes.max(u64::from(location) + u64::from(bytes));
@@ -93,32 +118,55 @@ impl Signature {
             }
         }
         if scalar_bytes > MOST_SCALAR_BYTES {
-            return Err(too_many(format!("{scalar_bytes} bytes of scalars; the limit is {MOST_SCALAR_BYTES}")));
+            return Err(too_many(format!(
+                "{scalar_bytes} bytes of scalars; the limit is {MOST_SCALAR_BYTES}"
+            )));
         }
         if let Some(interface) = &interface {
             let passed = |binding| buffers.iter().any(|buffer| buffer.binding == binding);
             if let Some(missing) = interface.buffers.iter().find(|used| !passed(used.binding)) {
-                return Err(invalid(format!("uses binding {}, which no parameter gives", missing.binding)));
+                return Err(invalid(format!(
+                    "uses binding {}, which no parameter gives",
+                    missing.binding
+                )));
             }
             if u64::from(interface.scalar_bytes) > scalar_bytes {
                 let needed = interface.scalar_bytes;
-                return Err(invalid(format!("reads {needed} bytes of scalars; its parameters give {scalar_bytes}")));
+                return Err(invalid(format!(
+                    "reads {needed} bytes of scalars; its parameters give {scalar_bytes}"
+                )));
             }
             check_features(name, interface, device)?;
         }
         let (name, parameters) = (name.to_owned(), parameters.to_vec());
-        Ok(Self { name, parameters, buffers, constant_ids, scalar_bytes: scalar_bytes as usize, interface })
+        Ok(Self {
+            name,
+            parameters,
+            buffers,
+            constant_ids,
+            scalar_bytes: scalar_bytes as usize,
+            interface,
+        })
     }
 
     /// Checks a workgroup and its shared memory against the device.
-    pub(crate) fn check_workgroup(&self, size: [u32; 3], shared_bytes: u64, device: &Description) -> Result<()> {
+    pub(crate) fn check_workgroup(
+        &self,
+        size: [u32; 3],
+        shared_bytes: u64,
+        device: &Description,
+    ) -> Result<()> {
         let (name, limits, device) = (&self.name, &device.limits, &device.name);
         let [x, y, z] = size;
         let threads = u128::from(x) * u128::from(y) * u128::from(z);
         if threads == 0 {
-            return Err(Error::InvalidArgument(format!("kernel {name:?} has an empty workgroup, {x} x {y} x {z}")));
+            return Err(Error::InvalidArgument(format!(
+                "kernel {name:?} has an empty workgroup, {x} x {y} x {z}"
+            )));
         }
-        if threads > limits.workgroup_threads.into() || size.iter().zip(limits.workgroup).any(|(&a, b)| a > b) {
+        if threads > limits.workgroup_threads.into()
+            || size.iter().zip(limits.workgroup).any(|(&a, b)| a > b)
+        {
             let ([most_x, most_y, most_z], most) = (limits.workgroup, limits.workgroup_threads);
             return Err(Error::LimitExceeded(format!(
                 "kernel {name:?} needs a workgroup of {x} x {y} x {z} = {threads} threads; {device:?} \
@@ -142,7 +190,11 @@ impl Signature {
             Some(axis) => Err(Error::LimitExceeded(format!(
                 "kernel {:?} needs {} workgroups along {}; {:?} allows {}. Use a larger tile, or \
                  split that dimension.",
-                self.name, grid[axis], ['x', 'y', 'z'][axis], device.name, device.limits.grid[axis]
+                self.name,
+                grid[axis],
+                ['x', 'y', 'z'][axis],
+                device.name,
+                device.limits.grid[axis]
             ))),
         }
     }

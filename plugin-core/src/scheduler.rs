@@ -102,7 +102,13 @@ impl Scheduler {
         self.in_flight.iter()
     }
 
-    pub(crate) fn copy(&mut self, source: MemoryId, target: MemoryId, region: Region, shared: bool) {
+    pub(crate) fn copy(
+        &mut self,
+        source: MemoryId,
+        target: MemoryId,
+        region: Region,
+        shared: bool,
+    ) {
         let from = Place::spanning(source, region.source_span());
         let mut to = Place::spanning(target, region.target_span());
         if !region.dimensions.is_empty() {
@@ -119,7 +125,13 @@ impl Scheduler {
 
     /// Sets the dispatch's ranges of bindings and scalars.
     #[inline]
-    pub(crate) fn dispatch(&mut self, mut dispatch: Dispatch, bindings: &[Bound], scalars: &[u8], shared: bool) {
+    pub(crate) fn dispatch(
+        &mut self,
+        mut dispatch: Dispatch,
+        bindings: &[Bound],
+        scalars: &[u8],
+        shared: bool,
+    ) {
         let sizes = dispatch.grid.iter().chain(&dispatch.workgroup);
         let threads = sizes.fold(1, |all: u64, &size| all.saturating_mul(size.into()));
         self.order(bindings.iter().map(|b| (b.place, b.writes)), shared, threads / THREADS_PER_NS);
@@ -139,7 +151,9 @@ impl Scheduler {
 
     /// Orders later commands after the application's, for shared memory that is being freed.
     pub(crate) fn unshare(&mut self) {
-        if !self.traits.ordered && self.open.commands.last() != Some(&Command::Barrier(Reason::Shared)) {
+        if !self.traits.ordered
+            && self.open.commands.last() != Some(&Command::Barrier(Reason::Shared))
+        {
             self.barrier(Reason::Shared);
         }
     }
@@ -151,13 +165,19 @@ impl Scheduler {
 
     /// Prepares for a command: emits the barrier that it needs, and notes its accesses.
     #[inline]
-    fn order(&mut self, accesses: impl Iterator<Item = (Place, bool)> + Clone, shared: bool, cost: u64) {
+    fn order(
+        &mut self,
+        accesses: impl Iterator<Item = (Place, bool)> + Clone,
+        shared: bool,
+        cost: u64,
+    ) {
         self.cost += COMMAND_COST + cost;
         self.open.timed |= self.timing;
         if self.traits.ordered {
             return;
         }
-        let hazard = accesses.clone().find_map(|(place, writes)| self.hazards.conflict(place, writes));
+        let hazard =
+            accesses.clone().find_map(|(place, writes)| self.hazards.conflict(place, writes));
         if shared || self.after_shared {
             self.barrier(Reason::Shared);
         } else if let Some(reason) = hazard.or(self.timing.then_some(Reason::Timing)) {

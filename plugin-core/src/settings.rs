@@ -41,6 +41,11 @@ impl Settings {
         Some(value.trim().to_owned()).filter(|value| !value.is_empty())
     }
 
+    /// A value from the host alone, for what makes no sense in the environment.
+    pub fn given(&self, key: &str) -> Option<&str> {
+        self.0.get(key).map(String::as_str)
+    }
+
     /// A yes or no, by default no.
     pub fn flag(&self, key: &str) -> Result<bool> {
         let Some(value) = self.text(key) else { return Ok(false) };

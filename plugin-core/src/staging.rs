@@ -25,7 +25,12 @@ pub(crate) struct Ring {
 
 impl Ring {
     /// Takes space for the batch `ticket` and gives its offset, or the ticket to wait for first.
-    pub(crate) fn take(&mut self, bytes: u64, ticket: Ticket, completed: Ticket) -> Result<u64, Ticket> {
+    pub(crate) fn take(
+        &mut self,
+        bytes: u64,
+        ticket: Ticket,
+        completed: Ticket,
+    ) -> Result<u64, Ticket> {
         while self.holders.front().is_some_and(|&(holder, _)| holder <= completed) {
             self.holders.pop_front();
         }
@@ -61,10 +66,18 @@ pub(crate) struct Chunks(Vec<Chunk>);
 
 impl Chunks {
     /// Lends the chunk to use next, which may need a wait. `None` means: make a new one.
-    pub(crate) fn lend(&mut self, kind: MemoryKind, bytes: u64, completed: Ticket) -> Option<Chunk> {
-        let fitting = || self.0.iter().enumerate().filter(|(_, c)| (c.memory.kind, c.bytes) == (kind, bytes));
-        let (index, chunk) = fitting().min_by_key(|(_, c)| (c.last_use.max(completed), c.memory))?;
-        (chunk.last_use <= completed || fitting().count() >= MOST_CHUNKS).then(|| self.0.swap_remove(index))
+    pub(crate) fn lend(
+        &mut self,
+        kind: MemoryKind,
+        bytes: u64,
+        completed: Ticket,
+    ) -> Option<Chunk> {
+        let fitting =
+            || self.0.iter().enumerate().filter(|(_, c)| (c.memory.kind, c.bytes) == (kind, bytes));
+        let (index, chunk) =
+            fitting().min_by_key(|(_, c)| (c.last_use.max(completed), c.memory))?;
+        (chunk.last_use <= completed || fitting().count() >= MOST_CHUNKS)
+            .then(|| self.0.swap_remove(index))
     }
 
     pub(crate) fn give_back(&mut self, chunk: Chunk) {

@@ -18,10 +18,26 @@ export_plugin!(NullDriver, c"null");
 
 const DEVICES: usize = 2;
 const FEATURES: &[&str] = &[
-    "int8", "int16", "int64", "float16", "float64", "storage8", "storage16", "int64_atomics",
-    "variable_pointers", "vulkan_memory_model", "integer_dot_product", "cooperative_matrix",
-    "subgroup_basic", "subgroup_vote", "subgroup_arithmetic", "subgroup_ballot", "subgroup_shuffle",
-    "subgroup_shuffle_relative", "subgroup_clustered", "subgroup_quad",
+    "int8",
+    "int16",
+    "int64",
+    "float16",
+    "float64",
+    "storage8",
+    "storage16",
+    "int64_atomics",
+    "variable_pointers",
+    "vulkan_memory_model",
+    "integer_dot_product",
+    "cooperative_matrix",
+    "subgroup_basic",
+    "subgroup_vote",
+    "subgroup_arithmetic",
+    "subgroup_ballot",
+    "subgroup_shuffle",
+    "subgroup_shuffle_relative",
+    "subgroup_clustered",
+    "subgroup_quad",
 ];
 
 fn describe(index: usize) -> Description {
@@ -84,6 +100,7 @@ impl Backend for NullDevice {
     type Memory = Memory;
     type Program = ();
     type Kernel = ();
+    type Variant = ();
     type Pipeline = ();
     type Export = ();
 
@@ -118,7 +135,11 @@ impl Backend for NullDevice {
         Ok(())
     }
 
-    fn compile(&self, _: &(), _: &Signature, _: u32, _: &[(u32, u32)]) -> Result<Compiled<()>> {
+    fn variant(&self, _: &(), _: &Signature, _: &[Bound]) -> Result<()> {
+        Ok(())
+    }
+
+    fn compile(&self, _: &(), _: &Signature, _: (), _: &[(u32, u32)]) -> Result<Compiled<()>> {
         self.faults.call("compile")?;
         Ok(Compiled { pipeline: (), spill_bytes: 0 })
     }
@@ -131,12 +152,21 @@ impl Backend for NullDevice {
                 Command::Copy { source, target, region } => {
                     submitted.copy_regions += 1;
                     // SAFETY: the core checked the region, and keeps both memories from others.
-                    unsafe { region.copy(resources.memory(*source).start(), resources.memory(*target).start()) };
+                    unsafe {
+                        region.copy(
+                            resources.memory(*source).start(),
+                            resources.memory(*target).start(),
+                        )
+                    };
                 }
                 Command::Fill { target, value } => {
                     let start = resources.memory(target.memory).start();
                     // SAFETY: as above.
-                    unsafe { start.add(target.start as usize).write_bytes(*value, target.bytes() as usize) };
+                    unsafe {
+                        start
+                            .add(target.start as usize)
+                            .write_bytes(*value, target.bytes() as usize)
+                    };
                 }
                 Command::Barrier(_) | Command::Dispatch(_) | Command::Mark(_) => {}
             }

@@ -17,7 +17,8 @@ impl Memory {
         let layout = Layout::from_size_align(bytes.max(1) as usize, 8).map_err(|_| refused())?;
         // Zeroed pages cost nothing until they are touched, and leak nothing of the process.
         // SAFETY: the size is not zero.
-        let start = NonNull::new(unsafe { std::alloc::alloc_zeroed(layout) }).ok_or_else(refused)?;
+        let start =
+            NonNull::new(unsafe { std::alloc::alloc_zeroed(layout) }).ok_or_else(refused)?;
         // SAFETY: it stays allocated until `drop`.
         Ok(Self { start: unsafe { Mapping::new(start) }, kind, layout: Some(layout) })
     }

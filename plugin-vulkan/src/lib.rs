@@ -1,1 +1,18 @@
-//! Maar's Vulkan plugin.
+//! Maar's Vulkan plugin: the core's commands, as calls of a Vulkan 1.1 or newer driver.
+
+mod backend;
+mod capabilities;
+mod copy;
+mod copy_kernel;
+mod descriptors;
+mod disk_cache;
+mod encode;
+mod gpu;
+mod instance;
+mod kernel;
+mod memory;
+mod progress;
+mod queue;
+mod timestamps;
+
+maar_plugin_core::export_plugin!(backend::VulkanDriver, c"vulkan");

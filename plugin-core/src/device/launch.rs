@@ -26,11 +26,13 @@ pub(super) struct Program<B: Backend> {
     kernels: Vec<MaarKernel>,
 }
 
+type Constants = SmallVec<[u32; 8]>;
+
 pub(super) struct Kernel<B: Backend> {
     signature: Arc<Signature>,
     inner: Arc<B::Kernel>,
     /// The latest used comes first.
-    pipelines: Vec<(u32, SmallVec<[u32; 8]>, Pipeline)>,
+    pipelines: Vec<(B::Variant, Constants, Pipeline)>,
     /// Whether an injected fault spoils its result.
     wrong: bool,
 }
@@ -48,7 +50,10 @@ impl<B: Backend> Device<B> {
         self.lock()?.programs.check_room()?;
         let code = Code::new(format, bytes, self.backend.description())?;
         let program = self.backend.load(&code)?;
-        Ok(self.lock()?.programs.insert(Program { loaded: Arc::new((code, program)), kernels: Vec::new() }))
+        Ok(self
+            .lock()?
+            .programs
+            .insert(Program { loaded: Arc::new((code, program)), kernels: Vec::new() }))
     }
 
     pub(crate) fn destroy_program(&self, program: MaarProgram) -> Result<()> {
@@ -61,15 +66,22 @@ impl<B: Backend> Device<B> {
         Ok(())
     }
 
-    pub(crate) fn create_kernel(&self, program: MaarProgram, name: &str, parameters: &[MaarParameter]) -> Result<MaarKernel> {
+    pub(crate) fn create_kernel(
+        &self,
+        program: MaarProgram,
+        name: &str,
+        parameters: &[MaarParameter],
+    ) -> Result<MaarKernel> {
         let loaded = Arc::clone(&self.lock()?.programs.get(program)?.loaded);
-        let signature = Arc::new(Signature::new(&loaded.0, name, parameters, self.backend.description())?);
+        let signature =
+            Arc::new(Signature::new(&loaded.0, name, parameters, self.backend.description())?);
         let inner = Arc::new(self.backend.kernel(&loaded.1, &signature)?);
         let wrong = self.faults.wrong_kernel.as_ref().is_some_and(|part| name.contains(part));
         let state = &mut *self.lock()?;
         state.kernels.check_room()?;
         let program = state.programs.get_mut(program)?;
-        let kernel = state.kernels.insert(Kernel { signature, inner, pipelines: Vec::new(), wrong });
+        let kernel =
+            state.kernels.insert(Kernel { signature, inner, pipelines: Vec::new(), wrong });
         program.kernels.push(kernel);
         Ok(kernel)
     }
@@ -92,7 +104,11 @@ impl<B: Backend> Device<B> {
                 continue;
             };
             if pipeline.workgroup.is_none() {
-                kernel.signature.check_workgroup(launch.workgroup, launch.shared_bytes.into(), self.backend.description())?;
+                kernel.signature.check_workgroup(
+                    launch.workgroup,
+                    launch.shared_bytes.into(),
+                    self.backend.description(),
+                )?;
             }
             let wrong = kernel.wrong;
             if pipeline.spill_bytes == 0 {
@@ -127,17 +143,26 @@ impl<B: Backend> Device<B> {
     }
 
     #[cold]
-    fn compile(&self, state: &mut Locked<B>, launch: &Launch, variant: u32) -> Result<()> {
+    fn compile(&self, state: &mut Locked<B>, launch: &Launch, variant: B::Variant) -> Result<()> {
         let kernel = state.kernels.get(launch.kernel)?;
         let (signature, inner) = (Arc::clone(&kernel.signature), Arc::clone(&kernel.inner));
         let (compiled, workgroup) = MutexGuard::unlocked(state, || {
-            let constants: Vec<_> = signature.constant_ids.iter().copied().zip(launch.constants.iter().copied()).collect();
+            let constants: Vec<_> = signature
+                .constant_ids
+                .iter()
+                .copied()
+                .zip(launch.constants.iter().copied())
+                .collect();
             let shape = signature.interface.as_ref().map(|interface| interface.shape(&constants));
             let shape = shape.transpose().map_err(|error| {
-                Error::InvalidArgument(format!("kernel {:?} can't run with these constants: {error}", signature.name))
+                Error::InvalidArgument(format!("kernel {:?}: {error}", signature.name))
             })?;
             if let Some(shape) = &shape {
-                signature.check_workgroup(shape.workgroup, shape.shared_bytes, self.backend.description())?;
+                signature.check_workgroup(
+                    shape.workgroup,
+                    shape.shared_bytes,
+                    self.backend.description(),
+                )?;
             }
             tracing::debug!("compiling {:?} with {constants:?}", signature.name);
             let compiled = self.backend.compile(&inner, &signature, variant, &constants)?;
@@ -149,7 +174,8 @@ impl<B: Backend> Device<B> {
         let kernel = state.kernels.get_mut(launch.kernel)?;
         // Another thread may have compiled the same meanwhile.
         if kernel.pipeline(variant, launch.constants).is_none() {
-            let id = PipelineId(state.resources.pipelines.insert((compiled.pipeline, signature)) as u32);
+            let id =
+                PipelineId(state.resources.pipelines.insert((compiled.pipeline, signature)) as u32);
             let pipeline = Pipeline { id, workgroup, spill_bytes: compiled.spill_bytes };
             kernel.pipelines.insert(0, (variant, launch.constants.into(), pipeline));
             if kernel.pipelines.len() > MOST_PIPELINES {
@@ -163,8 +189,9 @@ impl<B: Backend> Device<B> {
 
 impl<B: Backend> Kernel<B> {
     #[inline]
-    fn pipeline(&mut self, variant: u32, constants: &[u32]) -> Option<Pipeline> {
-        let found = self.pipelines.iter().position(|(v, c, _)| *v == variant && c.iter().eq(constants))?;
+    fn pipeline(&mut self, variant: B::Variant, constants: &[u32]) -> Option<Pipeline> {
+        let found =
+            self.pipelines.iter().position(|(v, c, _)| *v == variant && c.iter().eq(constants))?;
         self.pipelines[..=found].rotate_right(1);
         Some(self.pipelines[0].2)
     }
@@ -176,7 +203,8 @@ impl<B: Backend> State<B> {
     fn bind(&mut self, launch: &Launch) -> Result<()> {
         let signature = &*self.kernels.get(launch.kernel)?.signature;
         let name = &signature.name;
-        let wanted = (signature.buffers.len(), signature.scalar_bytes, signature.constant_ids.len());
+        let wanted =
+            (signature.buffers.len(), signature.scalar_bytes, signature.constant_ids.len());
         let given = (launch.bindings.len(), launch.scalars.len(), launch.constants.len());
         if wanted != given {
             return Err(Error::InvalidArgument(format!(
@@ -187,7 +215,8 @@ impl<B: Backend> State<B> {
         }
         self.bound.clear();
         self.bound_allocations.clear();
-        for (i, (binding, parameter)) in launch.bindings.iter().zip(&signature.buffers).enumerate() {
+        for (i, (binding, parameter)) in launch.bindings.iter().zip(&signature.buffers).enumerate()
+        {
             let buffer = self.buffers.get(binding.buffer)?;
             let origin = buffer.part(binding.origin, 0, "an origin")?.start;
             if origin & u64::from(parameter.alignment - 1) != 0 {

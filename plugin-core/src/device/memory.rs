@@ -129,10 +129,18 @@ impl<B: Backend> Device<B> {
     /// Takes device memory for `bytes`. It may release the lock.
     #[inline]
     pub(super) fn take_block(&self, state: &mut Locked<B>, bytes: u64) -> Result<Block> {
-        let largest = self.backend.description().limits.allocation_bytes.min(self.memory_policy.slab_max);
-        let rounded = self.memory_policy.size_multiple.map_or(Some(bytes), |m| bytes.checked_next_multiple_of(m));
+        let largest =
+            self.backend.description().limits.allocation_bytes.min(self.memory_policy.slab_max);
+        let rounded = self
+            .memory_policy
+            .size_multiple
+            .map_or(Some(bytes), |m| bytes.checked_next_multiple_of(m));
         let Some(rounded) = rounded.filter(|&rounded| rounded <= largest) else {
-            return Err(self.out_of_memory(state, bytes, &format!("one buffer holds at most {largest} bytes")));
+            return Err(self.out_of_memory(
+                state,
+                bytes,
+                &format!("one buffer holds at most {largest} bytes"),
+            ));
         };
         let size = state.pool.block_size(rounded);
         match state.pool.take(size) {
@@ -154,7 +162,9 @@ impl<B: Backend> Device<B> {
         let mut outcome = self.add_slab(state, slab_bytes, size);
         if matches!(outcome, Err(Error::OutOfMemory(_))) {
             self.release_unused(state)?;
-            outcome = self.add_slab(state, slab_bytes, size).or_else(|_| self.add_slab(state, size, size));
+            outcome = self
+                .add_slab(state, slab_bytes, size)
+                .or_else(|_| self.add_slab(state, size, size));
         }
         match (state.pool.take(size), outcome) {
             (Some(block), _) => Ok(block),
@@ -178,7 +188,12 @@ impl<B: Backend> Device<B> {
     }
 
     /// Allocates a slab or staging from the driver.
-    pub(super) fn add_memory(&self, state: &mut State<B>, kind: MemoryKind, bytes: u64) -> Result<MemoryId> {
+    pub(super) fn add_memory(
+        &self,
+        state: &mut State<B>,
+        kind: MemoryKind,
+        bytes: u64,
+    ) -> Result<MemoryId> {
         let id = state.insert_memory(kind, self.backend.allocate(kind, bytes)?, bytes);
         tracing::debug!("allocated {id}, {bytes} bytes");
         let counters = &mut state.counters;
@@ -213,13 +228,20 @@ impl Buffer {
     pub(super) fn part(&self, offset: u64, bytes: u64, what: &str) -> Result<Place> {
         self.place.part(offset, bytes).ok_or_else(|| {
             let size = self.place.bytes();
-            Error::InvalidArgument(format!("{what} of {bytes} bytes at offset {offset} leaves a buffer of {size} bytes"))
+            Error::InvalidArgument(format!(
+                "{what} of {bytes} bytes at offset {offset} leaves a buffer of {size} bytes"
+            ))
         })
     }
 }
 
 impl<B: Backend> State<B> {
-    pub(super) fn insert_memory(&mut self, kind: MemoryKind, memory: B::Memory, bytes: u64) -> MemoryId {
+    pub(super) fn insert_memory(
+        &mut self,
+        kind: MemoryKind,
+        memory: B::Memory,
+        bytes: u64,
+    ) -> MemoryId {
         MemoryId { kind, index: self.resources.memories.insert((memory, bytes)) as u32 }
     }
 

@@ -82,7 +82,8 @@ impl<B: Backend> Device<B> {
         let backend = open(Arc::clone(&faults))?;
         let description = backend.description();
         tracing::info!("opened {:?}", description.name);
-        let traits = Traits { ordered: description.ordered, host_reads_buffers: description.unified };
+        let traits =
+            Traits { ordered: description.ordered, host_reads_buffers: description.unified };
         let state = Mutex::new(State {
             scheduler: Scheduler::new(traits),
             counters: Counters::default(),
@@ -122,7 +123,8 @@ impl<B: Backend> Device<B> {
         let description = self.backend.description();
         let Counters { pooled_bytes, live_bytes, .. } = self.state.lock().counters;
         let unpooled = description.limits.memory_bytes.saturating_sub(pooled_bytes);
-        let free = self.backend.free_memory().unwrap_or(unpooled) + pooled_bytes.saturating_sub(live_bytes);
+        let free = self.backend.free_memory().unwrap_or(unpooled)
+            + pooled_bytes.saturating_sub(live_bytes);
         let mut all = description.properties();
         all.push(("free_memory_bytes", free.min(description.limits.memory_bytes).to_string()));
         all

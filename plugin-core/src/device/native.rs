@@ -28,7 +28,9 @@ impl<B: Backend> Device<B> {
         let mut state = self.lock()?;
         let before = state.host_memory.range(..end).next_back();
         if before.is_some_and(|(&other, &(_, size))| other + size as usize > address) {
-            return Err(Error::InvalidArgument(format!("host memory at {start:p} is already registered")));
+            return Err(Error::InvalidArgument(format!(
+                "host memory at {start:p} is already registered"
+            )));
         }
         let id = state.insert_memory(MemoryKind::Host, memory, bytes);
         state.host_memory.insert(address, (id, bytes));
@@ -38,7 +40,9 @@ impl<B: Backend> Device<B> {
     pub(crate) fn unregister_host_memory(&self, start: *mut u8) -> Result<()> {
         let mut state = self.state.lock();
         let Some((id, _)) = state.host_memory.remove(&start.addr()) else {
-            return Err(Error::InvalidArgument(format!("no host memory is registered at {start:p}")));
+            return Err(Error::InvalidArgument(format!(
+                "no host memory is registered at {start:p}"
+            )));
         };
         // Each copy of it was complete when its call returned.
         state.discard(0, Garbage::Memory(id));
@@ -71,7 +75,8 @@ impl<B: Backend> Device<B> {
         let mut state = self.lock()?;
         state.buffers.check_room()?;
         // SAFETY: the caller's promise.
-        let memory = state.insert_memory(MemoryKind::Wrapped, unsafe { self.backend.wrap(native) }?, end);
+        let memory =
+            state.insert_memory(MemoryKind::Wrapped, unsafe { self.backend.wrap(native) }?, end);
         let block = Block { place: Place { memory, start: offset, end }, last_use: 0 };
         Ok(state.add_buffer(block, bytes, false))
     }
@@ -86,11 +91,17 @@ impl<B: Backend> Device<B> {
         }
         let handle = match &allocation.export {
             Some((handle, _)) => *handle,
-            None => allocation.export.insert(self.backend.export(state.resources.memory(whole.memory), whole)?).0,
+            None => {
+                allocation
+                    .export
+                    .insert(self.backend.export(state.resources.memory(whole.memory), whole)?)
+                    .0
+            }
         };
         if !allocation.shared {
             // The application's commands must find it filled, and follow all its earlier uses.
-            let busy = allocation.needs_zeros || allocation.block.last_use > state.scheduler.completed();
+            let busy =
+                allocation.needs_zeros || allocation.block.last_use > state.scheduler.completed();
             if busy {
                 state.touch(buffer.allocation, false);
                 state.scheduler.unshare();

@@ -43,7 +43,8 @@ impl<B: Backend> Device<B> {
 
     pub(crate) fn mark(&self) -> Result<u64> {
         let mut state = self.lock_to_record()?;
-        let (mark, ticket) = (crate::handles::draw_generations(1).start, state.scheduler.open_ticket());
+        let (mark, ticket) =
+            (crate::handles::draw_generations(1).start, state.scheduler.open_ticket());
         state.scheduler.mark(mark);
         state.observers.marks.insert(mark, (ticket, None));
         if state.observers.marks.len() > MOST_MARKS {
@@ -71,7 +72,14 @@ impl Observers {
 
     /// Reports what this thread did since `begin`, which `now` gave.
     #[inline]
-    pub(super) fn host_span(&self, kind: u32, name: &str, begin: Option<u64>, bytes: u64, ticket: Ticket) {
+    pub(super) fn host_span(
+        &self,
+        kind: u32,
+        name: &str,
+        begin: Option<u64>,
+        bytes: u64,
+        ticket: Ticket,
+    ) {
         if let (Some(sink), Some(begin)) = (&self.spans, begin) {
             sink(&Span { kind, name, time: begin..monotonic_ns(), bytes, ticket });
         }
@@ -116,7 +124,9 @@ impl Observers {
                     }
                     continue;
                 }
-                Command::Dispatch(dispatch) => (MAAR_SPAN_KERNEL, &*resources.signature(dispatch.pipeline).name, 0),
+                Command::Dispatch(dispatch) => {
+                    (MAAR_SPAN_KERNEL, &*resources.signature(dispatch.pipeline).name, 0)
+                }
                 Command::Fill { target, .. } => (MAAR_SPAN_COPY, "fill", target.bytes()),
                 Command::Copy { source, target, region } => {
                     let name = match (source.kind, target.kind) {

@@ -3,7 +3,9 @@
 use super::{Device, Locked, State};
 use crate::abi::{MAAR_SPAN_SUBMIT, MAAR_SPAN_WAIT};
 use crate::scheduler::Cause;
-use crate::{Backend, Command, Error, MemoryId, MemoryKind, PipelineId, Result, Submission, Ticket};
+use crate::{
+    Backend, Command, Error, MemoryId, MemoryKind, PipelineId, Result, Submission, Ticket,
+};
 use parking_lot::MutexGuard;
 use std::time::{Duration, Instant};
 
@@ -27,7 +29,9 @@ impl<B: Backend> Device<B> {
         let mut state = self.lock()?;
         let last = state.scheduler.submitted();
         if ticket > last {
-            return Err(Error::InvalidArgument(format!("there is no ticket {ticket}; the last is {last}")));
+            return Err(Error::InvalidArgument(format!(
+                "there is no ticket {ticket}; the last is {last}"
+            )));
         }
         self.wait_submitted(&mut state, ticket, timeout)
     }
@@ -50,7 +54,6 @@ impl<B: Backend> Device<B> {
         // The application may have destroyed its own device by now.
         if !self.adopted {
             self.drain(timeout);
-            self.backend.before_exit();
         }
     }
 
@@ -94,7 +97,8 @@ impl<B: Backend> Device<B> {
         let outcome = scheduler.submit(cause, |ticket, batch| {
             let mut calls = Vec::new();
             let log = observers.wants_driver_calls().then_some(&mut calls);
-            let submitted = self.backend.submit(Submission { ticket, batch, resources, retired, log })?;
+            let submitted =
+                self.backend.submit(Submission { ticket, batch, resources, retired, log })?;
             counters.submits += 1;
             counters.reused_submits += u64::from(submitted.reused);
             counters.copy_regions += submitted.copy_regions;
@@ -118,7 +122,10 @@ impl<B: Backend> Device<B> {
 
     /// Learns what is complete, without waiting.
     pub(super) fn poll(&self, state: &mut State<B>) {
-        if self.deterministic || state.lost.is_some() || state.scheduler.completed() == state.scheduler.submitted() {
+        if self.deterministic
+            || state.lost.is_some()
+            || state.scheduler.completed() == state.scheduler.submitted()
+        {
             return;
         }
         match self.backend.poll() {
@@ -145,7 +152,12 @@ impl<B: Backend> Device<B> {
         self.wait_submitted(state, ticket, Duration::MAX)
     }
 
-    fn wait_submitted(&self, state: &mut Locked<B>, ticket: Ticket, timeout: Duration) -> Result<()> {
+    fn wait_submitted(
+        &self,
+        state: &mut Locked<B>,
+        ticket: Ticket,
+        timeout: Duration,
+    ) -> Result<()> {
         if ticket > state.scheduler.completed() {
             state.counters.waits += 1;
             let begin = state.observers.now();
@@ -174,7 +186,9 @@ impl<B: Backend> Device<B> {
         let mut attempt = 1;
         loop {
             match self.backend.wait(ticket, timeout.saturating_sub(start.elapsed())) {
-                Err(error) if !matches!(error, Error::DeviceLost(_)) && attempt < WAIT_ATTEMPTS => attempt += 1,
+                Err(error) if !matches!(error, Error::DeviceLost(_)) && attempt < WAIT_ATTEMPTS => {
+                    attempt += 1
+                }
                 outcome => return outcome,
             }
         }
@@ -184,7 +198,12 @@ impl<B: Backend> Device<B> {
         let State { scheduler, observers, resources, .. } = state;
         scheduler.retire(ticket, |ticket, batch| {
             if batch.timed {
-                observers.report_timings(ticket, batch, resources, self.backend.timings(ticket, batch));
+                observers.report_timings(
+                    ticket,
+                    batch,
+                    resources,
+                    self.backend.timings(ticket, batch),
+                );
             }
         });
         state.collect_garbage();
@@ -237,7 +256,9 @@ impl<B: Backend> State<B> {
                 let (_, bytes) = self.resources.memories.remove(id.index as usize);
                 match id.kind {
                     MemoryKind::Device => self.counters.pooled_bytes -= bytes,
-                    MemoryKind::Upload | MemoryKind::Readback => self.counters.staging_bytes -= bytes,
+                    MemoryKind::Upload | MemoryKind::Readback => {
+                        self.counters.staging_bytes -= bytes
+                    }
                     MemoryKind::Host | MemoryKind::Wrapped => {}
                 }
             }

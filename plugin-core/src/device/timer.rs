@@ -29,7 +29,8 @@ impl Timer {
         let (device, stopped) = (Arc::clone(device), Arc::clone(&stop));
         let thread = thread::Builder::new().name("maar-timer".into());
         let thread = thread.spawn(move || device.keep_time(&stopped));
-        let thread = thread.map_err(|e| Error::OutOfMemory(format!("can't start a thread: {e}")))?;
+        let thread =
+            thread.map_err(|e| Error::OutOfMemory(format!("can't start a thread: {e}")))?;
         Ok(Some(Self { stop, thread: Some(thread) }))
     }
 }

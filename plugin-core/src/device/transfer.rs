@@ -23,7 +23,12 @@ enum Side {
 impl<B: Backend> Device<B> {
     /// # Safety
     /// The region's rows are readable from `source`.
-    pub(crate) unsafe fn write(&self, source: *const u8, target: MaarBuffer, region: &Region) -> Result<()> {
+    pub(crate) unsafe fn write(
+        &self,
+        source: *const u8,
+        target: MaarBuffer,
+        region: &Region,
+    ) -> Result<()> {
         let mut region = checked(region, source)?;
         let mut state = self.lock_to_record()?;
         let target = state.place_region(target, &mut region, Side::Target)?;
@@ -31,7 +36,9 @@ impl<B: Backend> Device<B> {
             return Ok(());
         }
         // SAFETY: the caller's promise.
-        holding(&mut state, &[target], |state| unsafe { self.upload(state, source, target, &region) })?;
+        holding(&mut state, &[target], |state| unsafe {
+            self.upload(state, source, target, &region)
+        })?;
         state.counters.uploaded_bytes += region.bytes();
         self.recorded(&mut state);
         Ok(())
@@ -39,7 +46,12 @@ impl<B: Backend> Device<B> {
 
     /// # Safety
     /// The region's rows are writable from `target`.
-    pub(crate) unsafe fn read(&self, source: MaarBuffer, target: *mut u8, region: &Region) -> Result<()> {
+    pub(crate) unsafe fn read(
+        &self,
+        source: MaarBuffer,
+        target: *mut u8,
+        region: &Region,
+    ) -> Result<()> {
         let mut region = checked(region, target)?;
         let mut state = self.lock()?;
         let source = state.place_region(source, &mut region, Side::Source)?;
@@ -47,12 +59,19 @@ impl<B: Backend> Device<B> {
             return Ok(());
         }
         // SAFETY: the caller's promise.
-        holding(&mut state, &[source], |state| unsafe { self.download(state, source, target, &region) })?;
+        holding(&mut state, &[source], |state| unsafe {
+            self.download(state, source, target, &region)
+        })?;
         state.counters.downloaded_bytes += region.bytes();
         Ok(())
     }
 
-    pub(crate) fn copy(&self, source: MaarBuffer, target: MaarBuffer, region: &Region) -> Result<()> {
+    pub(crate) fn copy(
+        &self,
+        source: MaarBuffer,
+        target: MaarBuffer,
+        region: &Region,
+    ) -> Result<()> {
         let mut region = checked(region, std::ptr::dangling())?;
         let mut state = self.lock_to_record()?;
         let source = state.place_region(source, &mut region, Side::Source)?;
@@ -61,13 +80,16 @@ impl<B: Backend> Device<B> {
             return Ok(());
         }
         let (from, to) = (source.place.memory, target.place.memory);
-        let overlap = Place::spanning(from, region.source_span()).overlaps(&Place::spanning(to, region.target_span()));
+        let overlap = Place::spanning(from, region.source_span())
+            .overlaps(&Place::spanning(to, region.target_span()));
         // Wrapped memory may be another name for any shared memory.
         let may_alias = from != to
             && (from.kind == MemoryKind::Wrapped || to.kind == MemoryKind::Wrapped)
             && [source, target].iter().all(|b| state.allocations[b.allocation].shared);
         holding(&mut state, &[source, target], |state| {
-            let between = (overlap || may_alias).then(|| self.take_block(state, region.bytes())).transpose()?;
+            let between = (overlap || may_alias)
+                .then(|| self.take_block(state, region.bytes()))
+                .transpose()?;
             let mut shared = state.touch(source.allocation, false);
             state.skip_zeros_under(target, &region);
             shared |= state.touch(target.allocation, true);
@@ -86,7 +108,13 @@ impl<B: Backend> Device<B> {
         Ok(())
     }
 
-    pub(crate) fn fill(&self, buffer: MaarBuffer, offset: u64, bytes: u64, value: u8) -> Result<()> {
+    pub(crate) fn fill(
+        &self,
+        buffer: MaarBuffer,
+        offset: u64,
+        bytes: u64,
+        value: u8,
+    ) -> Result<()> {
         let mut state = self.lock_to_record()?;
         let buffer = *state.buffers.get(buffer)?;
         let place = buffer.part(offset, bytes, "a fill")?;
@@ -115,7 +143,13 @@ impl<B: Backend> Device<B> {
 
     /// # Safety
     /// The region's rows are readable from `source`, and lie in `target`, which is held.
-    unsafe fn upload(&self, state: &mut Locked<B>, source: *const u8, target: Buffer, region: &Region) -> Result<()> {
+    unsafe fn upload(
+        &self,
+        state: &mut Locked<B>,
+        source: *const u8,
+        target: Buffer,
+        region: &Region,
+    ) -> Result<()> {
         let zeros_skipped = state.skip_zeros_under(target, region);
         // SAFETY: the caller's promise.
         let outcome = unsafe { self.route_upload(state, source, target, region) };
@@ -125,7 +159,13 @@ impl<B: Backend> Device<B> {
 
     /// # Safety
     /// As for `upload`.
-    unsafe fn route_upload(&self, state: &mut Locked<B>, source: *const u8, target: Buffer, region: &Region) -> Result<()> {
+    unsafe fn route_upload(
+        &self,
+        state: &mut Locked<B>,
+        source: *const u8,
+        target: Buffer,
+        region: &Region,
+    ) -> Result<()> {
         let to = target.place.memory;
         if let Some((host, offset)) = state.registered(source, region.source_span()) {
             let region = Region { source_offset: region.source_offset + offset, ..region.clone() };
@@ -135,7 +175,8 @@ impl<B: Backend> Device<B> {
         }
 
         let allocation = &state.allocations[target.allocation];
-        let (last_use, untouched) = (allocation.block.last_use, !allocation.shared && !allocation.needs_zeros);
+        let (last_use, untouched) =
+            (allocation.block.last_use, !allocation.shared && !allocation.needs_zeros);
         let long_rows = region.dimensions.is_empty() || region.row_bytes >= SHORTEST_DIRECT_ROW;
         if untouched
             && (long_rows || self.backend.description().unified)
@@ -155,7 +196,15 @@ impl<B: Backend> Device<B> {
             };
             let mapping = self.staging_mapping(state, place.memory)?;
             // SAFETY: the ring gave this space to the open batch, and the caller's promise.
-            unsafe { self.host_copy(state, "upload", &region.gathering(place.start), source, mapping.as_ptr()) };
+            unsafe {
+                self.host_copy(
+                    state,
+                    "upload",
+                    &region.gathering(place.start),
+                    source,
+                    mapping.as_ptr(),
+                )
+            };
             let shared = state.touch(target.allocation, true);
             state.record_copy(place.memory, to, region.scattering(place.start), shared);
             return Ok(());
@@ -166,7 +215,9 @@ impl<B: Backend> Device<B> {
             self.submit(state, Cause::Transfer)?;
             let (mut chunk, mapping) = self.borrow_chunk(state, MemoryKind::Upload, CHUNK_BYTES)?;
             // SAFETY: the chunk is ours and idle, and the caller's promise.
-            unsafe { self.host_copy(state, "upload", &piece.gathering(0), source, mapping.as_ptr()) };
+            unsafe {
+                self.host_copy(state, "upload", &piece.gathering(0), source, mapping.as_ptr())
+            };
             let shared = state.touch(target.allocation, true);
             state.record_copy(chunk.memory, to, piece.scattering(0), shared);
             chunk.last_use = state.scheduler.open_ticket();
@@ -177,7 +228,13 @@ impl<B: Backend> Device<B> {
 
     /// # Safety
     /// The region's rows are writable from `target`, and lie in `source`, which is held.
-    unsafe fn download(&self, state: &mut Locked<B>, source: Buffer, target: *mut u8, region: &Region) -> Result<()> {
+    unsafe fn download(
+        &self,
+        state: &mut Locked<B>,
+        source: Buffer,
+        target: *mut u8,
+        region: &Region,
+    ) -> Result<()> {
         let from = source.place.memory;
         if let Some((host, offset)) = state.registered(target, region.target_span()) {
             let region = Region { target_offset: region.target_offset + offset, ..region.clone() };
@@ -223,7 +280,8 @@ impl<B: Backend> Device<B> {
             while filling.len() < READ_AHEAD
                 && let Some(piece) = pieces.next()
             {
-                let (mut chunk, mapping) = self.borrow_chunk(state, MemoryKind::Readback, chunk_bytes)?;
+                let (mut chunk, mapping) =
+                    self.borrow_chunk(state, MemoryKind::Readback, chunk_bytes)?;
                 let shared = state.touch(source.allocation, false);
                 state.record_copy(source.place.memory, chunk.memory, piece.gathering(0), shared);
                 chunk.last_use = state.scheduler.open_ticket();
@@ -234,7 +292,9 @@ impl<B: Backend> Device<B> {
             self.finish(state, chunk.last_use, Cause::Read)?;
             self.backend.invalidate(state.resources.memory(chunk.memory))?;
             // SAFETY: the chunk is ours and filled, and the caller's promise.
-            unsafe { self.host_copy(state, "download", &piece.scattering(0), mapping.as_ptr(), target) };
+            unsafe {
+                self.host_copy(state, "download", &piece.scattering(0), mapping.as_ptr(), target)
+            };
             state.chunks.give_back(*chunk);
             filling.pop_front();
         }
@@ -252,17 +312,32 @@ impl<B: Backend> Device<B> {
     ///
     /// # Safety
     /// As for [`Region::copy`].
-    unsafe fn host_copy(&self, state: &mut Locked<B>, name: &str, region: &Region, source: *const u8, target: *mut u8) {
+    unsafe fn host_copy(
+        &self,
+        state: &mut Locked<B>,
+        name: &str,
+        region: &Region,
+        source: *const u8,
+        target: *mut u8,
+    ) {
         let begin = state.observers.now();
         // SAFETY: the caller's promise.
         let copy = || unsafe { self.copier.copy(region, source, target) };
-        if region.bytes() <= SMALL_BYTES { copy() } else { MutexGuard::unlocked(state, copy) }
+        if region.bytes() <= SMALL_BYTES {
+            copy()
+        } else {
+            MutexGuard::unlocked(state, copy)
+        }
         state.observers.host_span(MAAR_SPAN_HOST_COPY, name, begin, region.bytes(), 0);
     }
 
     /// Takes upload memory for the open batch. `None` means that it released the lock to wait for
     /// room: look again, and ask again.
-    pub(super) fn take_from_ring(&self, state: &mut Locked<B>, bytes: u64) -> Result<Option<Place>> {
+    pub(super) fn take_from_ring(
+        &self,
+        state: &mut Locked<B>,
+        bytes: u64,
+    ) -> Result<Option<Place>> {
         let (ticket, completed) = (state.scheduler.open_ticket(), state.scheduler.completed());
         let Some((memory, ring)) = &mut state.ring else {
             let memory = self.add_memory(state, MemoryKind::Upload, RING_BYTES)?;
@@ -276,7 +351,12 @@ impl<B: Backend> Device<B> {
     }
 
     /// Borrows an idle chunk. It may release the lock.
-    fn borrow_chunk(&self, state: &mut Locked<B>, kind: MemoryKind, bytes: u64) -> Result<(Chunk, Mapping)> {
+    fn borrow_chunk(
+        &self,
+        state: &mut Locked<B>,
+        kind: MemoryKind,
+        bytes: u64,
+    ) -> Result<(Chunk, Mapping)> {
         self.poll(state);
         let completed = state.scheduler.completed();
         let chunk = match state.chunks.lend(kind, bytes, completed) {
@@ -309,7 +389,9 @@ fn holding<B: Backend>(
 /// A caller's region, checked and simplified.
 fn checked(region: &Region, host: *const u8) -> Result<Region> {
     if !region.fits_numbers() {
-        return Err(Error::InvalidArgument(format!("the copy's sizes are impossibly large: {region:?}")));
+        return Err(Error::InvalidArgument(format!(
+            "the copy's sizes are impossibly large: {region:?}"
+        )));
     }
     if host.is_null() && !region.is_empty() {
         return Err(Error::InvalidArgument("the host pointer is null".into()));
@@ -327,7 +409,9 @@ impl<B: Backend> State<B> {
         };
         let size = buffer.place.bytes();
         if span.start < 0 || span.end as u64 > size {
-            return Err(Error::InvalidArgument(format!("the copy {verb} bytes {span:?} of a buffer of {size} bytes")));
+            return Err(Error::InvalidArgument(format!(
+                "the copy {verb} bytes {span:?} of a buffer of {size} bytes"
+            )));
         }
         *offset += buffer.place.start as i64;
         Ok(buffer)
@@ -342,7 +426,11 @@ impl<B: Backend> State<B> {
     }
 
     /// The registered memory that holds a large span around `pointer`, and the pointer's offset.
-    fn registered(&self, pointer: *const u8, span: std::ops::Range<i64>) -> Option<(MemoryId, i64)> {
+    fn registered(
+        &self,
+        pointer: *const u8,
+        span: std::ops::Range<i64>,
+    ) -> Option<(MemoryId, i64)> {
         let first = pointer.addr().checked_add_signed(span.start as isize)?;
         let (&start, &(memory, bytes)) = self.host_memory.range(..=first).next_back()?;
         let offset = pointer.addr().wrapping_sub(start) as i64;

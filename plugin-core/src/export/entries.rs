@@ -203,7 +203,11 @@ fn no_visitor() -> Error {
 
 /// # Safety
 /// `visit` may be called with `context`.
-unsafe fn visit_properties(all: Vec<(&str, String)>, visit: MaarPropertyVisitor, context: *mut c_void) -> Result<()> {
+unsafe fn visit_properties(
+    all: Vec<(&str, String)>,
+    visit: MaarPropertyVisitor,
+    context: *mut c_void,
+) -> Result<()> {
     let visit = visit.ok_or_else(no_visitor)?;
     for (key, value) in all {
         // SAFETY: the caller's promise.

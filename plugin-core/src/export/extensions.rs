@@ -89,30 +89,36 @@ pub(super) unsafe extern "C" fn get<P: Plugin>(name: *const c_char) -> *const c_
     }
     // SAFETY: the ABI binds the caller to pass null or a string.
     match unsafe { read::text(name, "the name") } {
-        Ok("maar.native") if <P::Driver as Driver>::Backend::NATIVE => address(&const {
-            MaarNativeExtension {
-                size: size_of::<MaarNativeExtension>(),
-                adopt_device: Some(adopt_device::<P>),
-                export_device: Some(export_device::<P>),
-                set_queue: Some(set_queue::<P>),
-                wrap_buffer: Some(wrap_buffer::<P>),
-                export_buffer: Some(export_buffer::<P>),
-            }
-        }),
-        Ok("maar.command_log") => address(&const {
-            MaarCommandLogExtension {
-                size: size_of::<MaarCommandLogExtension>(),
-                set_sink: Some(set_command_sink::<P>),
-            }
-        }),
-        Ok("maar.timestamps") => address(&const {
-            MaarTimestampsExtension {
-                size: size_of::<MaarTimestampsExtension>(),
-                set_sink: Some(set_span_sink::<P>),
-                mark: Some(mark::<P>),
-                mark_time: Some(mark_time::<P>),
-            }
-        }),
+        Ok("maar.native") if <P::Driver as Driver>::Backend::NATIVE => address(
+            &const {
+                MaarNativeExtension {
+                    size: size_of::<MaarNativeExtension>(),
+                    adopt_device: Some(adopt_device::<P>),
+                    export_device: Some(export_device::<P>),
+                    set_queue: Some(set_queue::<P>),
+                    wrap_buffer: Some(wrap_buffer::<P>),
+                    export_buffer: Some(export_buffer::<P>),
+                }
+            },
+        ),
+        Ok("maar.command_log") => address(
+            &const {
+                MaarCommandLogExtension {
+                    size: size_of::<MaarCommandLogExtension>(),
+                    set_sink: Some(set_command_sink::<P>),
+                }
+            },
+        ),
+        Ok("maar.timestamps") => address(
+            &const {
+                MaarTimestampsExtension {
+                    size: size_of::<MaarTimestampsExtension>(),
+                    set_sink: Some(set_span_sink::<P>),
+                    mark: Some(mark::<P>),
+                    mark_time: Some(mark_time::<P>),
+                }
+            },
+        ),
         _ => std::ptr::null(),
     }
 }

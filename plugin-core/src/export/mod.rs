@@ -72,7 +72,9 @@ unsafe fn guard(error: *mut MaarError, body: impl FnOnce() -> Result<()>) -> Maa
         Ok(Err(failure)) => failure,
         Err(panic) => {
             let text = panic.downcast_ref::<String>().map(String::as_str);
-            Error::Internal(text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic").into())
+            Error::Internal(
+                text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic").into(),
+            )
         }
     };
     // SAFETY: the caller's promise.

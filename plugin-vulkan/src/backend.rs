@@ -1,0 +1,204 @@
+//! The core's traits, each method served by the module that does the work.
+
+use crate::capabilities::Capabilities;
+use crate::copy::Copier;
+use crate::disk_cache::{self, DiskCache};
+use crate::gpu::{Gpu, Owned};
+use crate::instance::Instance;
+use crate::kernel::{self, Kernel, Pipeline, Source, Variant};
+use crate::memory::{Heaps, Memory};
+use crate::progress::Progress;
+use crate::queue::Queue;
+use ash::vk::{self, Handle};
+use maar_plugin_core::abi::{MaarNativeBuffer, MaarNativeDevice};
+use maar_plugin_core::spirv::Module;
+use maar_plugin_core::*;
+use parking_lot::Mutex;
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) struct VulkanDriver(Arc<Instance>);
+
+impl Driver for VulkanDriver {
+    type Backend = VulkanDevice;
+
+    fn start(settings: &Settings) -> Result<Self> {
+        let instance = Instance::create(settings)?;
+        // An instance without devices is not kept, so that a later try looks for drivers again.
+        instance.physical_devices()?;
+        Ok(Self(Arc::new(instance)))
+    }
+
+    fn devices(&self, settings: &Settings) -> Result<Vec<Description>> {
+        Ok(Capabilities::list(&self.0, settings)?.iter().map(Capabilities::describe).collect())
+    }
+
+    fn open(&self, index: usize, settings: &Settings, faults: Arc<Faults>) -> Result<VulkanDevice> {
+        let capabilities = Capabilities::list(&self.0, settings)?.into_iter().nth(index);
+        let capabilities =
+            capabilities.ok_or_else(|| Error::NoDevice(format!("device {index} is gone")))?;
+        VulkanDevice::new(
+            Gpu::create(Arc::clone(&self.0), capabilities, settings, faults)?,
+            settings,
+        )
+    }
+
+    unsafe fn adopt(
+        native: &MaarNativeDevice,
+        settings: &Settings,
+        faults: Arc<Faults>,
+    ) -> Result<VulkanDevice> {
+        // SAFETY: the caller's promise.
+        VulkanDevice::new(unsafe { Gpu::adopt(native, settings, faults) }?, settings)
+    }
+}
+
+pub(crate) struct VulkanDevice {
+    gpu: Arc<Gpu>,
+    description: Description,
+    heaps: Arc<Heaps>,
+    cache: Arc<DiskCache>,
+    queue: Mutex<Queue>,
+    progress: Progress,
+}
+
+impl VulkanDevice {
+    fn new(gpu: Gpu, settings: &Settings) -> Result<Self> {
+        let gpu = Arc::new(gpu);
+        let Capabilities { properties, paths, .. } = &gpu.capabilities;
+        let numbers = [properties.vendor_id, properties.device_id, properties.driver_version]
+            .map(u32::to_le_bytes);
+        let folder =
+            disk_cache::folder(settings.text("cache_dir")).filter(|_| paths.pipeline_cache);
+        let cache = Arc::new(DiskCache::new(
+            folder,
+            &[numbers.as_flattened(), &properties.pipeline_cache_uuid].concat(),
+        ));
+        Ok(Self {
+            description: gpu.capabilities.describe(),
+            heaps: Heaps::new(&gpu)?,
+            queue: Mutex::new(Queue::new(Copier::new(Arc::clone(&cache)))),
+            progress: Progress::new(&gpu)?,
+            cache,
+            gpu,
+        })
+    }
+}
+
+impl Backend for VulkanDevice {
+    const NATIVE: bool = true;
+
+    type Memory = Memory;
+    type Program = Arc<Module>;
+    type Kernel = Kernel;
+    type Variant = Variant;
+    type Pipeline = Pipeline;
+    type Export = Option<Owned<vk::Buffer>>;
+
+    fn description(&self) -> &Description {
+        &self.description
+    }
+
+    fn free_memory(&self) -> Option<u64> {
+        self.heaps.free_bytes()
+    }
+
+    fn allocate(&self, kind: MemoryKind, bytes: u64) -> Result<Memory> {
+        self.heaps.allocate(kind, bytes)
+    }
+
+    fn mapping(&self, memory: &Memory) -> Option<Mapping> {
+        memory.mapping
+    }
+
+    fn invalidate(&self, memory: &Memory) -> Result<()> {
+        self.heaps.invalidate(memory)
+    }
+
+    unsafe fn import(&self, start: NonNull<u8>, bytes: u64) -> Result<Memory> {
+        // SAFETY: the caller's promise.
+        unsafe { self.heaps.import(start, bytes) }
+    }
+
+    fn load(&self, code: &Code) -> Result<Arc<Module>> {
+        match code {
+            Code::Spirv(module) => Ok(Arc::clone(module)),
+            Code::Ptx(_) => Err(Error::Unsupported("Vulkan doesn't run PTX".into())),
+        }
+    }
+
+    fn kernel(&self, program: &Arc<Module>, signature: &Signature) -> Result<Kernel> {
+        Ok(Kernel::new(&self.gpu, program, signature))
+    }
+
+    #[inline]
+    fn variant(
+        &self,
+        kernel: &Kernel,
+        signature: &Signature,
+        bindings: &[Bound],
+    ) -> Result<Variant> {
+        kernel.variant(&self.gpu, signature, bindings)
+    }
+
+    fn compile(
+        &self,
+        kernel: &Kernel,
+        signature: &Signature,
+        variant: Variant,
+        constants: &[(u32, u32)],
+    ) -> Result<Compiled<Pipeline>> {
+        let source = Source {
+            module: &kernel.module,
+            entry: &signature.name,
+            bindings: &kernel::bindings(signature),
+            scalar_bytes: signature
+                .interface
+                .as_ref()
+                .map_or(0, |interface| interface.scalar_bytes as usize),
+            constants,
+        };
+        let pipeline = Pipeline::compile(&self.gpu, &self.cache, &source, variant)?;
+        Ok(Compiled { spill_bytes: pipeline.spill_bytes, pipeline })
+    }
+
+    fn submit(&self, submission: Submission<Self>) -> Result<Submitted> {
+        self.queue.lock().submit(&self.gpu, &self.progress, submission)
+    }
+
+    fn poll(&self) -> Result<Ticket> {
+        self.progress.poll(&self.gpu)
+    }
+
+    fn wait(&self, ticket: Ticket, timeout: Duration) -> Result<bool> {
+        self.progress.wait(&self.gpu, ticket, timeout)
+    }
+
+    fn timings(&self, ticket: Ticket, batch: &Batch) -> Result<Vec<Range<u64>>> {
+        self.queue.lock().timings(&self.gpu, ticket, batch)
+    }
+
+    fn trim(&self, retired: Ticket) {
+        self.queue.lock().trim(retired);
+    }
+
+    fn native_device(&self) -> Result<MaarNativeDevice> {
+        Ok(self.gpu.native())
+    }
+
+    unsafe fn set_queue(&self, queue: u64) -> Result<()> {
+        let same = queue == self.gpu.queue.as_raw();
+        same.then_some(())
+            .ok_or_else(|| Error::Unsupported("a Vulkan device keeps its one queue".into()))
+    }
+
+    unsafe fn wrap(&self, native: &MaarNativeBuffer) -> Result<Memory> {
+        Ok(Memory::wrap(native.handle, native.offset + native.bytes))
+    }
+
+    fn export(&self, memory: &Memory, place: Place) -> Result<(u64, Self::Export)> {
+        self.heaps.export(memory, place)
+    }
+}

@@ -1,0 +1,169 @@
+//! Records a strided copy: as regions when its rows are few or long, else as a kernel.
+
+use crate::copy_kernel::{self, WORKGROUP};
+use crate::disk_cache::DiskCache;
+use crate::encode::Encoder;
+use crate::kernel::{Pipeline, Source, Variant, descriptor_start};
+use ash::vk;
+use maar_plugin_core::abi::Region;
+use maar_plugin_core::spirv::{Access, Module};
+use maar_plugin_core::{Bound, Error, MemoryId, Place, Result};
+use smallvec::SmallVec;
+use std::sync::Arc;
+
+// A region costs the driver about a microsecond, whatever its size.
+const FEW_ROWS: u64 = 8;
+const LONG_ROW: u64 = 64 << 10;
+const REGIONS_PER_CALL: usize = 64;
+
+// What the kernel takes.
+const DIMENSIONS: usize = 3;
+const MOST_BYTES: u64 = 1 << 30;
+const SCALAR_WORDS: usize = 5 + 3 * DIMENSIONS;
+/// The smallest grid that Vulkan lets a device have.
+const MOST_WORKGROUPS: u32 = 65535;
+
+pub(crate) struct Copier {
+    cache: Arc<DiskCache>,
+    /// The kernel by addresses and by descriptors, each compiled at its first use.
+    pipelines: [Option<Pipeline>; 2],
+}
+
+impl Copier {
+    pub(crate) fn new(cache: Arc<DiskCache>) -> Self {
+        Self { cache, pipelines: [None, None] }
+    }
+
+    /// Gives the number of regions and dispatches that it took.
+    pub(crate) fn record(
+        &mut self,
+        encoder: &mut Encoder,
+        source: MemoryId,
+        target: MemoryId,
+        region: &Region,
+    ) -> Result<u64> {
+        let suits_kernel = region.row_count() > FEW_ROWS && region.row_bytes < LONG_ROW;
+        if !suits_kernel || !encoder.gpu.capabilities.paths.copy_kernel {
+            return Ok(by_regions(encoder, source, target, region));
+        }
+        let inner = region
+            .dimensions
+            .iter()
+            .take(DIMENSIONS)
+            .fold(region.row_bytes, |bytes, d| bytes * d.extent);
+        let mut count = 0;
+        for piece in region.pieces(inner.min(MOST_BYTES)).map(|piece| piece.simplified()) {
+            let done = self.by_kernel(encoder, source, target, &piece)?;
+            count += if done { 1 } else { by_regions(encoder, source, target, &piece) };
+        }
+        Ok(count)
+    }
+
+    /// Says whether the kernel could reach both spans.
+    fn by_kernel(
+        &mut self,
+        encoder: &mut Encoder,
+        source: MemoryId,
+        target: MemoryId,
+        region: &Region,
+    ) -> Result<bool> {
+        let (gpu, resources) = (encoder.gpu, encoder.resources);
+        let addresses = [source, target].iter().all(|&id| resources.memory(id).address.is_some());
+        let reach = if addresses { u32::MAX } else { gpu.limits().max_storage_buffer_range };
+        let whole_words = |memory, span: std::ops::Range<i64>, writes| {
+            let (start, end) =
+                (descriptor_start(gpu, span.start as u64), (span.end as u64).next_multiple_of(4));
+            let fits = end <= resources.memory(memory).bytes
+                && end - start <= reach.min(i32::MAX as u32).into();
+            fits.then_some(Bound { place: Place { memory, start, end }, origin: start, writes })
+        };
+        let (Some(from), Some(to)) = (
+            whole_words(source, region.source_span(), false),
+            whole_words(target, region.target_span(), true),
+        ) else {
+            return Ok(false);
+        };
+
+        let offsets =
+            [region.source_offset - from.origin as i64, region.target_offset - to.origin as i64];
+        let strides = region.dimensions.iter().flat_map(|d| [d.source_stride, d.target_stride]);
+        let aligned = strides.chain(offsets).chain([region.row_bytes as i64]).all(|n| n % 4 == 0);
+        let unit = if aligned { 4 } else { 1 };
+        let units = (region.bytes() / unit) as u32;
+        let mut words = [0; SCALAR_WORDS];
+        words[..5].copy_from_slice(&[
+            offsets[0] as u32,
+            offsets[1] as u32,
+            unit as u32,
+            (region.row_bytes / unit) as u32,
+            units,
+        ]);
+        for i in 0..DIMENSIONS {
+            let fields = region.dimensions.get(i).map_or([1, 0, 0], |d| {
+                [d.extent as u32, d.source_stride as u32, d.target_stride as u32]
+            });
+            for (array, field) in fields.into_iter().enumerate() {
+                words[5 + array * DIMENSIONS + i] = field;
+            }
+        }
+
+        let pipeline = self.pipeline(encoder, addresses)?;
+        encoder.bind(pipeline, "strided copy");
+        let grid = [units.div_ceil(WORKGROUP).min(MOST_WORKGROUPS), 1, 1];
+        encoder.dispatch(
+            pipeline,
+            &[from, to],
+            words.map(u32::to_ne_bytes).as_flattened(),
+            None,
+            grid,
+        )?;
+        Ok(true)
+    }
+
+    fn pipeline(&mut self, encoder: &Encoder, addresses: bool) -> Result<&Pipeline> {
+        let slot = &mut self.pipelines[usize::from(addresses)];
+        if let Some(pipeline) = slot.take() {
+            return Ok(slot.insert(pipeline));
+        }
+        let module = Module::parse(&copy_kernel::spirv())
+            .map_err(|error| Error::Internal(error.to_string()))?;
+        let source = Source {
+            module: &module,
+            entry: "main",
+            bindings: &[0, 1],
+            scalar_bytes: SCALAR_WORDS * 4,
+            constants: &[],
+        };
+        let access = if addresses { Access::Addresses } else { Access::Descriptors };
+        Ok(slot.insert(Pipeline::compile(
+            encoder.gpu,
+            &self.cache,
+            &source,
+            Variant { access, aligned: true },
+        )?))
+    }
+}
+
+fn by_regions(encoder: &mut Encoder, source: MemoryId, target: MemoryId, region: &Region) -> u64 {
+    let [from, to] = [source, target].map(|id| encoder.resources.memory(id).buffer);
+    let size = region.row_bytes;
+    let mut rows = region.rows().map(|(s, t)| vk::BufferCopy {
+        src_offset: s as u64,
+        dst_offset: t as u64,
+        size,
+    });
+    loop {
+        let regions: SmallVec<[_; REGIONS_PER_CALL]> =
+            rows.by_ref().take(REGIONS_PER_CALL).collect();
+        if regions.is_empty() {
+            return region.row_count();
+        }
+        for vk::BufferCopy { src_offset, dst_offset, .. } in &regions {
+            encoder.note(format_args!(
+                "vkCmdCopyBuffer {source}+{src_offset} -> {target}+{dst_offset}, {size} bytes"
+            ));
+        }
+        // SAFETY: the core checked that the rows lie in their buffers, and apart.
+        unsafe { encoder.gpu.device.cmd_copy_buffer(encoder.buffer, from, to, &regions) };
+    }
+}

@@ -1,0 +1,283 @@
+//! Records a batch's commands into a command buffer.
+
+use crate::backend::VulkanDevice;
+use crate::copy::Copier;
+use crate::descriptors::DescriptorPools;
+use crate::gpu::Gpu;
+use crate::kernel::{Pipeline, descriptor_start};
+use crate::memory::Memory;
+use ash::vk::{self, AccessFlags, PipelineStageFlags as Stages};
+use maar_plugin_core::spirv::Access;
+use maar_plugin_core::{Batch, Bound, Command, Error, Place, Reason, Resources, Result};
+use smallvec::SmallVec;
+use std::fmt::Arguments;
+use std::sync::Arc;
+
+const COMPUTE: vk::PipelineBindPoint = vk::PipelineBindPoint::COMPUTE;
+
+/// A command buffer in the recording state, and what its commands refer to. All that it records
+/// was validated by the core, and stays alive until the batch is complete.
+pub(crate) struct Encoder<'a> {
+    pub(crate) gpu: &'a Arc<Gpu>,
+    pub(crate) buffer: vk::CommandBuffer,
+    pub(crate) resources: &'a Resources<VulkanDevice>,
+    pub(crate) descriptors: &'a mut DescriptorPools,
+    /// Scratch space for a dispatch's arguments.
+    pub(crate) arguments: &'a mut Vec<u8>,
+    pub(crate) log: Option<&'a mut Vec<String>>,
+    pub(crate) bound: vk::Pipeline,
+}
+
+impl Encoder<'_> {
+    /// Gives the number of regions that the copies became. `queries` times each command.
+    pub(crate) fn batch(
+        &mut self,
+        batch: &Batch,
+        copier: &mut Copier,
+        queries: Option<vk::QueryPool>,
+    ) -> Result<u64> {
+        let (mut regions, mut query) = (0, 0..);
+        for command in &batch.commands {
+            let timed = queries.filter(|_| !matches!(command, Command::Barrier(_)));
+            self.timestamp(timed, &mut query);
+            match command {
+                Command::Barrier(reason) => self.barrier(reason),
+                Command::Copy { source, target, region } => {
+                    regions += copier.record(self, *source, *target, region)?
+                }
+                Command::Fill { target, value } => self.fill(target, *value),
+                Command::Dispatch(dispatch) => {
+                    let pipeline = self.resources.pipeline(dispatch.pipeline);
+                    self.bind(pipeline, &self.resources.signature(dispatch.pipeline).name);
+                    self.dispatch(
+                        pipeline,
+                        batch.bindings(dispatch),
+                        batch.scalars(dispatch),
+                        dispatch.spill,
+                        dispatch.grid,
+                    )?;
+                }
+                Command::Mark(_) => {}
+            }
+            self.timestamp(timed, &mut query);
+        }
+        Ok(regions)
+    }
+
+    #[inline]
+    pub(crate) fn note(&mut self, call: Arguments) {
+        if let Some(log) = &mut self.log {
+            log.push(call.to_string());
+        }
+    }
+
+    #[inline]
+    fn timestamp(&mut self, pool: Option<vk::QueryPool>, queries: &mut std::ops::RangeFrom<u32>) {
+        if let Some(pool) = pool {
+            // SAFETY: the pool was reset, with two queries for each command.
+            unsafe {
+                self.gpu.device.cmd_write_timestamp(
+                    self.buffer,
+                    Stages::BOTTOM_OF_PIPE,
+                    pool,
+                    queries.start,
+                )
+            };
+            queries.start += 1;
+        }
+    }
+
+    fn barrier(&mut self, reason: &Reason) {
+        let ours = Stages::COMPUTE_SHADER | Stages::TRANSFER;
+        let writes = AccessFlags::SHADER_WRITE | AccessFlags::TRANSFER_WRITE;
+        let (from, written, to, used) = match reason {
+            Reason::HostRead => (ours, writes, Stages::HOST, AccessFlags::HOST_READ),
+            Reason::Shared => {
+                let all = AccessFlags::MEMORY_READ | AccessFlags::MEMORY_WRITE;
+                (
+                    Stages::ALL_COMMANDS,
+                    AccessFlags::MEMORY_WRITE,
+                    Stages::ALL_COMMANDS | Stages::HOST,
+                    all,
+                )
+            }
+            _ => {
+                (ours, writes, ours, writes | AccessFlags::SHADER_READ | AccessFlags::TRANSFER_READ)
+            }
+        };
+        self.note(format_args!("vkCmdPipelineBarrier {from:?} ({written:?}) -> {to:?} ({used:?})"));
+        let barrier = [vk::MemoryBarrier::default().src_access_mask(written).dst_access_mask(used)];
+        // SAFETY: a compute queue has these stages.
+        unsafe {
+            self.gpu.device.cmd_pipeline_barrier(
+                self.buffer,
+                from,
+                to,
+                Default::default(),
+                &barrier,
+                &[],
+                &[],
+            )
+        };
+    }
+
+    fn fill(&mut self, target: &Place, value: u8) {
+        let (memory, start, bytes) = (target.memory, target.start, target.bytes());
+        self.note(format_args!("vkCmdFillBuffer {memory}+{start}, {bytes} bytes of {value}"));
+        let (buffer, word) = (self.resources.memory(memory).buffer, u32::from_ne_bytes([value; 4]));
+        // SAFETY: the core aligned the place, which lies in the buffer.
+        unsafe { self.gpu.device.cmd_fill_buffer(self.buffer, buffer, start, bytes, word) };
+    }
+
+    #[inline]
+    pub(crate) fn bind(&mut self, pipeline: &Pipeline, name: &str) {
+        if std::mem::replace(&mut self.bound, *pipeline.handle) != *pipeline.handle {
+            self.note(format_args!("vkCmdBindPipeline {name:?}"));
+            // SAFETY: see the struct.
+            unsafe { self.gpu.device.cmd_bind_pipeline(self.buffer, COMPUTE, *pipeline.handle) };
+        }
+    }
+
+    /// Runs the bound pipeline.
+    #[inline]
+    pub(crate) fn dispatch(
+        &mut self,
+        pipeline: &Pipeline,
+        bindings: &[Bound],
+        scalars: &[u8],
+        spill: Option<Place>,
+        grid: [u32; 3],
+    ) -> Result<()> {
+        self.gather_arguments(pipeline, bindings, scalars)?;
+        if let Some(spill) = spill {
+            let memory = self.resources.memory(spill.memory);
+            let mapping =
+                memory.mapping.ok_or_else(|| Error::Internal("the ring is not mapped".into()))?;
+            // SAFETY: the core took this much of the ring for this dispatch.
+            unsafe {
+                mapping
+                    .as_ptr()
+                    .add(spill.start as usize)
+                    .copy_from(self.arguments.as_ptr(), self.arguments.len())
+            };
+            self.arguments.clear();
+            if pipeline.access == Access::Addresses {
+                self.arguments.extend(address(memory, spill.start)?.to_ne_bytes());
+            }
+        }
+        if pipeline.set_layout.is_some() {
+            self.bind_descriptors(pipeline, bindings.iter().map(|bound| bound.place).chain(spill))?;
+        }
+        let ([x, y, z], bytes) = (grid, self.arguments.len());
+        if bytes > 0 {
+            self.note(format_args!("vkCmdPushConstants {bytes} bytes"));
+            // SAFETY: the layout's range has this size.
+            unsafe {
+                self.gpu.device.cmd_push_constants(
+                    self.buffer,
+                    *pipeline.layout,
+                    vk::ShaderStageFlags::COMPUTE,
+                    0,
+                    self.arguments,
+                )
+            };
+        }
+        self.note(format_args!("vkCmdDispatch {x} x {y} x {z}"));
+        // SAFETY: the core checked the grid, and all that the kernel reads is bound.
+        unsafe { self.gpu.device.cmd_dispatch(self.buffer, x, y, z) };
+        Ok(())
+    }
+
+    #[inline]
+    fn gather_arguments(
+        &mut self,
+        pipeline: &Pipeline,
+        bindings: &[Bound],
+        scalars: &[u8],
+    ) -> Result<()> {
+        let block = &mut *self.arguments;
+        block.clear();
+        for bound in bindings {
+            match pipeline.access {
+                Access::Addresses => block.extend(
+                    address(self.resources.memory(bound.place.memory), bound.origin)?.to_ne_bytes(),
+                ),
+                Access::OffsetDescriptors => {
+                    let offset = bound.origin - descriptor_start(self.gpu, bound.place.start);
+                    block.extend((offset as u32).to_ne_bytes());
+                }
+                Access::Descriptors => {}
+            }
+        }
+        block.resize(block.len().next_multiple_of(8), 0);
+        block.extend_from_slice(&scalars[..pipeline.scalar_bytes]);
+        block.resize(block.len().next_multiple_of(4), 0);
+        Ok(())
+    }
+
+    fn bind_descriptors(
+        &mut self,
+        pipeline: &Pipeline,
+        places: impl Iterator<Item = Place>,
+    ) -> Result<()> {
+        let mut infos = SmallVec::<[vk::DescriptorBufferInfo; 32]>::new();
+        for place in places {
+            let memory = self.resources.memory(place.memory);
+            // A descriptor can't be empty, and an empty buffer can sit at the memory's very end.
+            let offset =
+                descriptor_start(self.gpu, place.start.min(memory.bytes.saturating_sub(1)));
+            let end = place.end.max(offset + 1).next_multiple_of(4).min(memory.bytes.max(1));
+            let range = (end - offset).min(self.gpu.limits().max_storage_buffer_range.into());
+            self.note(format_args!(
+                "descriptor {}: {}+{offset}, {range} bytes",
+                infos.len(),
+                place.memory
+            ));
+            infos.push(vk::DescriptorBufferInfo { buffer: memory.buffer, offset, range });
+        }
+        // One write runs on through the bindings that follow, as they are all alike.
+        let write = vk::WriteDescriptorSet::default()
+            .descriptor_type(vk::DescriptorType::STORAGE_BUFFER)
+            .buffer_info(&infos);
+        match (&self.gpu.push_descriptors, &pipeline.set_layout) {
+            (Some(push), _) if pipeline.pushes_descriptors => {
+                // SAFETY: the layout was made for this many pushed descriptors.
+                unsafe {
+                    push.cmd_push_descriptor_set(
+                        self.buffer,
+                        COMPUTE,
+                        *pipeline.layout,
+                        0,
+                        &[write],
+                    )
+                };
+                self.note(format_args!("vkCmdPushDescriptorSetKHR"));
+            }
+            (_, Some(layout)) => {
+                let set = self.descriptors.allocate(self.gpu, **layout, infos.len() as u32)?;
+                // SAFETY: the set is new, and of this pipeline's layout.
+                unsafe {
+                    self.gpu.device.update_descriptor_sets(&[write.dst_set(set)], &[]);
+                    self.gpu.device.cmd_bind_descriptor_sets(
+                        self.buffer,
+                        COMPUTE,
+                        *pipeline.layout,
+                        0,
+                        &[set],
+                        &[],
+                    );
+                }
+                self.note(format_args!("vkCmdBindDescriptorSets"));
+            }
+            (_, None) => {}
+        }
+        Ok(())
+    }
+}
+
+fn address(memory: &Memory, offset: u64) -> Result<u64> {
+    memory
+        .address
+        .map(|base| base + offset)
+        .ok_or_else(|| Error::Internal("a buffer has no address".into()))
+}

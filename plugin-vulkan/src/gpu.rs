@@ -1,0 +1,285 @@
+//! A logical device, and the ownership of its objects.
+
+use crate::capabilities::Capabilities;
+use crate::instance::{self, Instance};
+use ash::prelude::VkResult;
+use ash::vk::{self, Handle};
+use ash::{ext, khr};
+use maar_plugin_core::abi::MaarNativeDevice;
+use maar_plugin_core::{Error, Faults, Result, Settings};
+use std::ffi::CString;
+use std::ops::Deref;
+use std::sync::Arc;
+
+/// The address of the application's `VkAllocationCallbacks`, or 0.
+#[derive(Clone, Copy)]
+pub(crate) struct Callbacks(u64);
+
+impl Callbacks {
+    pub(crate) fn from_settings(settings: &Settings) -> Result<Self> {
+        let address = settings.given("vulkan_allocator").map_or(Ok(0), str::parse);
+        address.map(Self).map_err(|_| {
+            Error::InvalidArgument("the setting vulkan_allocator is not an address".into())
+        })
+    }
+
+    pub(crate) fn get(&self) -> Option<&vk::AllocationCallbacks<'_>> {
+        // SAFETY: the host that gave the address keeps the callbacks alive, as the ABI asks.
+        unsafe { (self.0 as *const vk::AllocationCallbacks).as_ref() }
+    }
+}
+
+pub(crate) struct Gpu {
+    pub(crate) device: ash::Device,
+    pub(crate) queue: vk::Queue,
+    pub(crate) family: u32,
+    pub(crate) capabilities: Capabilities,
+    pub(crate) push_descriptors: Option<khr::push_descriptor::Device>,
+    pub(crate) host_import: Option<ext::external_memory_host::Device>,
+    pub(crate) calibration: Option<ext::calibrated_timestamps::Device>,
+    debug: Option<ext::debug_utils::Device>,
+    callbacks: Callbacks,
+    faults: Arc<Faults>,
+    owned: bool,
+    pub(crate) instance: Arc<Instance>,
+}
+
+// SAFETY: the only raw pointers are the `p_next`s of feature structs, which are set anew each
+// time that they are followed.
+unsafe impl Send for Gpu {}
+// SAFETY: as above. The queue is used by one thread at a time, in `Backend::submit`.
+unsafe impl Sync for Gpu {}
+
+impl Gpu {
+    pub(crate) fn create(
+        instance: Arc<Instance>,
+        capabilities: Capabilities,
+        settings: &Settings,
+        faults: Arc<Faults>,
+    ) -> Result<Self> {
+        let mut extensions = capabilities.wanted_extensions();
+        let known: Vec<_> = capabilities.extensions.iter().map(CString::as_c_str).collect();
+        for name in instance.device_extensions.iter().map(|name| name.to_string_lossy()) {
+            let found = instance::find(&name, &known);
+            extensions.push(found.ok_or_else(|| instance::missing("extension", &name, &known))?);
+        }
+        extensions.sort();
+        extensions.dedup();
+        let extensions = instance::pointers(&extensions);
+        let family = capabilities.compute_family().unwrap_or(0);
+        let queues = [vk::DeviceQueueCreateInfo::default()
+            .queue_family_index(family)
+            .queue_priorities(&[1.0])];
+        let callbacks = Callbacks::from_settings(settings)?;
+        faults.call("vkCreateDevice")?;
+        let device = capabilities.with_chain(&mut { capabilities.features }, |mut features| {
+            let info = vk::DeviceCreateInfo::default()
+                .queue_create_infos(&queues)
+                .enabled_extension_names(&extensions)
+                .push_next(&mut features);
+            // SAFETY: it asks only for what the device reported.
+            unsafe { instance.raw.create_device(capabilities.physical, &info, callbacks.get()) }
+        });
+        let device = device.map_err(|result| driver_error("vkCreateDevice", result))?;
+        // SAFETY: the device was created with this queue.
+        let queue = unsafe { device.get_device_queue(family, 0) };
+        Ok(Self::new(instance, capabilities, device, (queue, family), callbacks, faults, true))
+    }
+
+    /// # Safety
+    /// The application's objects are valid, and outlive the result.
+    pub(crate) unsafe fn adopt(
+        native: &MaarNativeDevice,
+        settings: &Settings,
+        faults: Arc<Faults>,
+    ) -> Result<Self> {
+        let invalid =
+            |problem| Error::InvalidArgument(format!("the application's Vulkan context {problem}"));
+        if [native.instance, native.physical_device, native.device, native.queue].contains(&0) {
+            return Err(invalid("lacks its instance, physical device, device or queue"));
+        }
+        // SAFETY: the caller's promise.
+        let (instance, capabilities, device) = unsafe {
+            let instance = Instance::borrow(native.instance, settings)?;
+            let physical = vk::PhysicalDevice::from_raw(native.physical_device);
+            let capabilities = Capabilities::query(&instance, physical, settings, true)?;
+            let device =
+                ash::Device::load(instance.raw.fp_v1_0(), vk::Device::from_raw(native.device));
+            (Arc::new(instance), capabilities, device)
+        };
+        let capabilities = capabilities.ok_or_else(|| invalid("is older than Vulkan 1.1"))?;
+        let family = capabilities.families.get(native.queue_family as usize);
+        if !family.is_some_and(|family| family.queue_flags.contains(vk::QueueFlags::COMPUTE)) {
+            return Err(invalid("has a queue family that can't compute"));
+        }
+        let queue = (vk::Queue::from_raw(native.queue), native.queue_family);
+        Ok(Self::new(
+            instance,
+            capabilities,
+            device,
+            queue,
+            Callbacks(native.allocator),
+            faults,
+            false,
+        ))
+    }
+
+    fn new(
+        instance: Arc<Instance>,
+        capabilities: Capabilities,
+        device: ash::Device,
+        (queue, family): (vk::Queue, u32),
+        callbacks: Callbacks,
+        faults: Arc<Faults>,
+        owned: bool,
+    ) -> Self {
+        let (raw, paths) = (&instance.raw, capabilities.paths);
+        let calibrates = owned && capabilities.has(ext::calibrated_timestamps::NAME);
+        Self {
+            push_descriptors: paths
+                .push_descriptors
+                .then(|| khr::push_descriptor::Device::new(raw, &device)),
+            host_import: paths
+                .host_import
+                .then(|| ext::external_memory_host::Device::new(raw, &device)),
+            calibration: calibrates.then(|| ext::calibrated_timestamps::Device::new(raw, &device)),
+            debug: instance.debug_names.then(|| ext::debug_utils::Device::new(raw, &device)),
+            device,
+            queue,
+            family,
+            capabilities,
+            callbacks,
+            faults,
+            owned,
+            instance,
+        }
+    }
+
+    pub(crate) fn native(&self) -> MaarNativeDevice {
+        MaarNativeDevice {
+            size: size_of::<MaarNativeDevice>(),
+            instance: self.instance.raw.handle().as_raw(),
+            physical_device: self.capabilities.physical.as_raw(),
+            device: self.device.handle().as_raw(),
+            queue: self.queue.as_raw(),
+            allocator: self.callbacks.0,
+            queue_family: self.family,
+        }
+    }
+
+    pub(crate) fn limits(&self) -> &vk::PhysicalDeviceLimits {
+        &self.capabilities.properties.limits
+    }
+
+    /// Makes a driver call that can fail. All go through here, so that faults can be injected.
+    pub(crate) fn call<T>(
+        &self,
+        name: &str,
+        call: impl FnOnce(&ash::Device) -> VkResult<T>,
+    ) -> Result<T> {
+        self.faults.call(name)?;
+        call(&self.device).map_err(|result| driver_error(name, result))
+    }
+
+    /// Makes a driver call that creates an object, and takes ownership of that.
+    pub(crate) fn create_object<H: Object>(
+        self: &Arc<Self>,
+        name: &str,
+        create: impl FnOnce(&ash::Device, Option<&vk::AllocationCallbacks>) -> VkResult<H>,
+    ) -> Result<Owned<H>> {
+        let handle = self.call(name, |device| create(device, self.callbacks.get()))?;
+        Ok(Owned { handle, gpu: Arc::clone(self) })
+    }
+}
+
+impl Drop for Gpu {
+    fn drop(&mut self) {
+        if self.owned {
+            // SAFETY: every object holds the device, so none is left; and the core has waited.
+            unsafe {
+                // Tools that wrap the driver learn from this that the queue is empty.
+                _ = self.device.device_wait_idle();
+                self.device.destroy_device(self.callbacks.get());
+            }
+        }
+    }
+}
+
+pub(crate) fn driver_error(call: &str, result: vk::Result) -> Error {
+    let text = format!("{call} gave VK_{result:?}");
+    match result {
+        vk::Result::ERROR_DEVICE_LOST => Error::DeviceLost(text),
+        vk::Result::ERROR_OUT_OF_DEVICE_MEMORY
+        | vk::Result::ERROR_OUT_OF_HOST_MEMORY
+        | vk::Result::ERROR_TOO_MANY_OBJECTS => Error::OutOfMemory(text),
+        _ => Error::Driver(text),
+    }
+}
+
+/// A kind of object that a device makes and destroys.
+pub(crate) trait Object: Handle + Copy {
+    /// # Safety
+    /// The device made it with these callbacks, and has finished with it.
+    unsafe fn destroy(self, device: &ash::Device, callbacks: Option<&vk::AllocationCallbacks>);
+}
+
+macro_rules! objects {
+    ($($kind:ident => $destroy:ident),* $(,)?) => {$(
+        impl Object for vk::$kind {
+            unsafe fn destroy(self, device: &ash::Device, callbacks: Option<&vk::AllocationCallbacks>) {
+                // SAFETY: the caller's promise.
+                unsafe { device.$destroy(self, callbacks) }
+            }
+        }
+    )*};
+}
+
+objects! {
+    Buffer => destroy_buffer,
+    CommandPool => destroy_command_pool,
+    DescriptorPool => destroy_descriptor_pool,
+    DescriptorSetLayout => destroy_descriptor_set_layout,
+    DeviceMemory => free_memory,
+    Fence => destroy_fence,
+    Pipeline => destroy_pipeline,
+    PipelineCache => destroy_pipeline_cache,
+    PipelineLayout => destroy_pipeline_layout,
+    QueryPool => destroy_query_pool,
+    Semaphore => destroy_semaphore,
+    ShaderModule => destroy_shader_module,
+}
+
+/// An object that is destroyed when dropped. Its holder drops it only after its last use.
+pub(crate) struct Owned<H: Object> {
+    handle: H,
+    gpu: Arc<Gpu>,
+}
+
+impl<H: Object> Owned<H> {
+    /// Names the object for RenderDoc and Nsight.
+    pub(crate) fn named(self, name: &str) -> Self {
+        if let (Some(debug), Ok(name)) = (&self.gpu.debug, CString::new(name)) {
+            let info = vk::DebugUtilsObjectNameInfoEXT::default()
+                .object_handle(self.handle)
+                .object_name(&name);
+            // SAFETY: no other thread has the object yet. A name that fails is only not shown.
+            _ = unsafe { debug.set_debug_utils_object_name(&info) };
+        }
+        self
+    }
+}
+
+impl<H: Object> Deref for Owned<H> {
+    type Target = H;
+
+    fn deref(&self) -> &H {
+        &self.handle
+    }
+}
+
+impl<H: Object> Drop for Owned<H> {
+    fn drop(&mut self) {
+        // SAFETY: `create_object` made it, and its holder has waited for its last use.
+        unsafe { self.handle.destroy(&self.gpu.device, self.gpu.callbacks.get()) };
+    }
+}

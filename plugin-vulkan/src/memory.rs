@@ -1,0 +1,336 @@
+//! Slabs, staging and imported memory, each behind one `VkBuffer`.
+
+use crate::gpu::{Gpu, Owned};
+use ash::vk::{self, Handle, MemoryPropertyFlags as Flags};
+use gpu_allocator::vulkan::{
+    Allocation, AllocationCreateDesc, AllocationScheme, Allocator, AllocatorCreateDesc,
+};
+use gpu_allocator::{AllocationError, AllocationSizes, MemoryLocation};
+use maar_plugin_core::{Error, Mapping, MemoryKind, Place, Result};
+use parking_lot::Mutex;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+/// The allocator's smallest block. Slabs are larger, so each is freed as soon as the core lets go.
+const BLOCK_BYTES: u64 = 4 << 20;
+/// Upload memory up to this size holds arguments, which kernels read faster from the device.
+const NEAR_UPLOAD_BYTES: u64 = 1 << 20;
+
+pub(crate) struct Heaps {
+    // Declared first, so that it frees its blocks while the device lives.
+    allocator: Mutex<Allocator>,
+    gpu: Arc<Gpu>,
+}
+
+pub(crate) struct Memory {
+    pub(crate) buffer: vk::Buffer,
+    pub(crate) bytes: u64,
+    pub(crate) address: Option<u64>,
+    pub(crate) mapping: Option<Mapping>,
+    /// Absent for the application's buffer.
+    backing: Option<(Owned<vk::Buffer>, Backing)>,
+}
+
+enum Backing {
+    Allocated(Lease),
+    Imported(#[expect(dead_code, reason = "held to be freed")] Owned<vk::DeviceMemory>),
+}
+
+struct Lease {
+    allocation: Allocation,
+    type_index: u32,
+    heaps: Arc<Heaps>,
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if let Err(error) = self.heaps.allocator.lock().free(std::mem::take(&mut self.allocation)) {
+            tracing::error!("can't free device memory: {error}");
+        }
+    }
+}
+
+impl Heaps {
+    pub(crate) fn new(gpu: &Arc<Gpu>) -> Result<Arc<Self>> {
+        let allocator = Allocator::new(&AllocatorCreateDesc {
+            instance: gpu.instance.raw.clone(),
+            device: gpu.device.clone(),
+            physical_device: gpu.capabilities.physical,
+            debug_settings: Default::default(),
+            buffer_device_address: gpu.capabilities.paths.addresses,
+            allocation_sizes: AllocationSizes::new(BLOCK_BYTES, BLOCK_BYTES),
+        });
+        let allocator = allocator.map_err(|error| Error::Driver(error.to_string()))?;
+        Ok(Arc::new(Self { allocator: Mutex::new(allocator), gpu: Arc::clone(gpu) }))
+    }
+
+    pub(crate) fn allocate(self: &Arc<Self>, kind: MemoryKind, bytes: u64) -> Result<Memory> {
+        let gpu = &self.gpu;
+        let buffer =
+            self.create_buffer(self.buffer_info(bytes))?.named(&format!("maar {kind:?} memory"));
+        // SAFETY: the buffer is alive.
+        let requirements = unsafe { gpu.device.get_buffer_memory_requirements(*buffer) };
+        let mut outcome =
+            Err(Error::Unsupported(format!("the device has no memory type for {kind:?} memory")));
+        for type_index in self.types_for(kind, bytes, requirements.memory_type_bits) {
+            outcome = self.lease(type_index, requirements);
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        let lease = outcome?;
+        let allocation = &lease.allocation;
+        // SAFETY: the allocation meets the buffer's requirements.
+        gpu.call("vkBindBufferMemory", |device| unsafe {
+            device.bind_buffer_memory(*buffer, allocation.memory(), allocation.offset())
+        })?;
+        let mapped = match kind {
+            MemoryKind::Device => {
+                gpu.capabilities.paths.mapped_memory
+                    && allocation.memory_properties().contains(Flags::HOST_COHERENT)
+            }
+            _ => true,
+        };
+        // SAFETY: the allocator keeps it mapped until the lease ends.
+        let mapping = allocation
+            .mapped_ptr()
+            .filter(|_| mapped)
+            .map(|start| unsafe { Mapping::new(start.cast()) });
+        Ok(self.memory(buffer, bytes, mapping, Backing::Allocated(lease)))
+    }
+
+    /// The memory types that can serve, the best first.
+    fn types_for(&self, kind: MemoryKind, bytes: u64, allowed: u32) -> Vec<u32> {
+        let capabilities = &self.gpu.capabilities;
+        let mapped = capabilities.paths.mapped_memory;
+        let ordinary =
+            Flags::DEVICE_LOCAL | Flags::HOST_VISIBLE | Flags::HOST_COHERENT | Flags::HOST_CACHED;
+        let rank = |&vk::MemoryType { property_flags: flags, heap_index }| {
+            let [local, visible, coherent, cached] = [
+                Flags::DEVICE_LOCAL,
+                Flags::HOST_VISIBLE,
+                Flags::HOST_COHERENT,
+                Flags::HOST_CACHED,
+            ]
+            .map(|f| flags.contains(f));
+            let main = heap_index as usize == capabilities.main_heap();
+            let (serves, merits) = match kind {
+                MemoryKind::Device => {
+                    (main, [if mapped { coherent } else { !visible }, cached, local])
+                }
+                MemoryKind::Upload => {
+                    (coherent, [local == (mapped && bytes <= NEAR_UPLOAD_BYTES), cached, main])
+                }
+                _ => (visible, [cached, coherent, !local]),
+            };
+            (serves && ordinary.contains(flags)).then_some(merits)
+        };
+        let types = (0..).zip(capabilities.memory.memory_types_as_slice());
+        let mut ranked: Vec<_> = types
+            .filter(|(i, _)| allowed >> i & 1 == 1)
+            .filter_map(|(i, t)| Some((rank(t)?, i)))
+            .collect();
+        ranked.sort_by_key(|&(merits, _)| std::cmp::Reverse(merits));
+        ranked.into_iter().map(|(_, index)| index).collect()
+    }
+
+    fn lease(
+        self: &Arc<Self>,
+        type_index: u32,
+        requirements: vk::MemoryRequirements,
+    ) -> Result<Lease> {
+        let desc = AllocationCreateDesc {
+            name: "maar",
+            requirements: requirements.memory_type_bits(1 << type_index),
+            location: MemoryLocation::Unknown,
+            linear: true,
+            allocation_scheme: AllocationScheme::GpuAllocatorManaged,
+        };
+        let allocation = self.gpu.call("vkAllocateMemory", |_| {
+            self.allocator.lock().allocate(&desc).map_err(|error| match error {
+                AllocationError::OutOfMemory => vk::Result::ERROR_OUT_OF_DEVICE_MEMORY,
+                AllocationError::FailedToMap(_) => vk::Result::ERROR_OUT_OF_HOST_MEMORY,
+                _ => vk::Result::ERROR_UNKNOWN,
+            })
+        })?;
+        Ok(Lease { allocation, type_index, heaps: Arc::clone(self) })
+    }
+
+    /// # Safety
+    /// The pages stay mapped while the result lives.
+    pub(crate) unsafe fn import(&self, start: NonNull<u8>, bytes: u64) -> Result<Memory> {
+        const HOST: vk::ExternalMemoryHandleTypeFlags =
+            vk::ExternalMemoryHandleTypeFlags::HOST_ALLOCATION_EXT;
+        let (gpu, pointer) = (&self.gpu, start.as_ptr().cast());
+        let refused = || Error::Unsupported("the device can't import this host memory".into());
+        let aligned =
+            (start.addr().get() as u64 | bytes).is_multiple_of(gpu.capabilities.import_alignment);
+        let fits = bytes <= gpu.capabilities.describe().limits.allocation_bytes;
+        let import = gpu.host_import.as_ref().filter(|_| aligned && fits).ok_or_else(refused)?;
+        let mut properties = vk::MemoryHostPointerPropertiesEXT::default();
+        // SAFETY: the caller's promise.
+        gpu.call("vkGetMemoryHostPointerPropertiesEXT", |device| unsafe {
+            (import.fp().get_memory_host_pointer_properties_ext)(
+                device.handle(),
+                HOST,
+                pointer,
+                &mut properties,
+            )
+            .result()
+        })?;
+        let mut external = vk::ExternalMemoryBufferCreateInfo::default().handle_types(HOST);
+        let buffer = self
+            .create_buffer(self.buffer_info(bytes).push_next(&mut external))?
+            .named("maar host memory");
+        // SAFETY: the buffer is alive.
+        let requirements = unsafe { gpu.device.get_buffer_memory_requirements(*buffer) };
+        let types = self.types_for(
+            MemoryKind::Upload,
+            u64::MAX,
+            requirements.memory_type_bits & properties.memory_type_bits,
+        );
+        let &type_index =
+            types.first().filter(|_| requirements.size <= bytes).ok_or_else(refused)?;
+
+        let mut host =
+            vk::ImportMemoryHostPointerInfoEXT::default().handle_type(HOST).host_pointer(pointer);
+        let mut flags = vk::MemoryAllocateFlagsInfo::default();
+        if gpu.capabilities.paths.addresses {
+            flags.flags = vk::MemoryAllocateFlags::DEVICE_ADDRESS;
+        }
+        let info =
+            vk::MemoryAllocateInfo::default().allocation_size(bytes).memory_type_index(type_index);
+        let info = info.push_next(&mut host).push_next(&mut flags);
+        // SAFETY: the caller's promise; the type and the alignment were checked above.
+        let memory = gpu.create_object("vkAllocateMemory", |device, callbacks| unsafe {
+            device.allocate_memory(&info, callbacks)
+        })?;
+        // SAFETY: the memory meets the buffer's requirements.
+        gpu.call("vkBindBufferMemory", |device| unsafe {
+            device.bind_buffer_memory(*buffer, *memory, 0)
+        })?;
+        Ok(self.memory(buffer, bytes, None, Backing::Imported(memory)))
+    }
+
+    /// A handle whose offset 0 is the start of `place`: in a slab, a second buffer over it.
+    pub(crate) fn export(
+        &self,
+        memory: &Memory,
+        place: Place,
+    ) -> Result<(u64, Option<Owned<vk::Buffer>>)> {
+        let Some((_, Backing::Allocated(Lease { allocation, type_index, .. }))) = &memory.backing
+        else {
+            return Ok((memory.buffer.as_raw(), None));
+        };
+        use vk::BufferUsageFlags as Usage;
+        let mut info = self.buffer_info(place.bytes());
+        info.usage |= Usage::VERTEX_BUFFER
+            | Usage::INDEX_BUFFER
+            | Usage::INDIRECT_BUFFER
+            | Usage::UNIFORM_BUFFER;
+        let buffer = self.create_buffer(info)?.named("maar exported buffer");
+        // SAFETY: the buffer is alive.
+        let needs = unsafe { self.gpu.device.get_buffer_memory_requirements(*buffer) };
+        let offset = allocation.offset() + place.start;
+        let fits =
+            offset.is_multiple_of(needs.alignment) && place.start + needs.size <= allocation.size();
+        if !fits || needs.memory_type_bits >> type_index & 1 == 0 {
+            return Err(Error::Unsupported(format!(
+                "the driver aligns a VkBuffer to {0} bytes, which this buffer isn't; set MAAR_SIZE_MULTIPLE={0}",
+                needs.alignment
+            )));
+        }
+        // SAFETY: the requirements were checked above.
+        self.gpu.call("vkBindBufferMemory", |device| unsafe {
+            device.bind_buffer_memory(*buffer, allocation.memory(), offset)
+        })?;
+        Ok((buffer.as_raw(), Some(buffer)))
+    }
+
+    pub(crate) fn invalidate(&self, memory: &Memory) -> Result<()> {
+        let Some((_, Backing::Allocated(Lease { allocation, .. }))) = &memory.backing else {
+            return Ok(());
+        };
+        if self.gpu.capabilities.paths.coherent_readback
+            && allocation.memory_properties().contains(Flags::HOST_COHERENT)
+        {
+            return Ok(());
+        }
+        // Chunks and blocks are whole multiples of the atom, which is at most 256 bytes.
+        let atom = self.gpu.limits().non_coherent_atom_size;
+        let offset = allocation.offset() / atom * atom;
+        let size = (allocation.offset() + memory.bytes).next_multiple_of(atom) - offset;
+        // SAFETY: the range is mapped, and its block holds nothing that the host writes.
+        self.gpu.call("vkInvalidateMappedMemoryRanges", |device| unsafe {
+            device.invalidate_mapped_memory_ranges(&[vk::MappedMemoryRange::default()
+                .memory(allocation.memory())
+                .offset(offset)
+                .size(size)])
+        })
+    }
+
+    /// What the driver would still give from the main heap.
+    pub(crate) fn free_bytes(&self) -> Option<u64> {
+        let capabilities = &self.gpu.capabilities;
+        capabilities.has(ash::ext::memory_budget::NAME).then(|| {
+            let mut budget = vk::PhysicalDeviceMemoryBudgetPropertiesEXT::default();
+            let mut all = vk::PhysicalDeviceMemoryProperties2::default().push_next(&mut budget);
+            // SAFETY: the device has the extension.
+            unsafe {
+                self.gpu
+                    .instance
+                    .raw
+                    .get_physical_device_memory_properties2(capabilities.physical, &mut all)
+            };
+            let heap = capabilities.main_heap();
+            budget.heap_budget[heap].saturating_sub(budget.heap_usage[heap])
+        })
+    }
+
+    fn buffer_info<'a>(&self, bytes: u64) -> vk::BufferCreateInfo<'a> {
+        use vk::BufferUsageFlags as Usage;
+        let mut usage = Usage::STORAGE_BUFFER | Usage::TRANSFER_SRC | Usage::TRANSFER_DST;
+        if self.gpu.capabilities.paths.addresses {
+            usage |= Usage::SHADER_DEVICE_ADDRESS;
+        }
+        vk::BufferCreateInfo::default().size(bytes).usage(usage)
+    }
+
+    fn create_buffer(&self, info: vk::BufferCreateInfo) -> Result<Owned<vk::Buffer>> {
+        // SAFETY: the size is not zero and within the device's limit, which the core checked.
+        self.gpu.create_object("vkCreateBuffer", |device, callbacks| unsafe {
+            device.create_buffer(&info, callbacks)
+        })
+    }
+
+    fn memory(
+        &self,
+        buffer: Owned<vk::Buffer>,
+        bytes: u64,
+        mapping: Option<Mapping>,
+        backing: Backing,
+    ) -> Memory {
+        let info = vk::BufferDeviceAddressInfo::default().buffer(*buffer);
+        // SAFETY: with this path on, the buffer and its memory were made for addresses.
+        let address = self
+            .gpu
+            .capabilities
+            .paths
+            .addresses
+            .then(|| unsafe { self.gpu.device.get_buffer_device_address(&info) });
+        Memory { buffer: *buffer, bytes, address, mapping, backing: Some((buffer, backing)) }
+    }
+}
+
+impl Memory {
+    /// The application's buffer. It may have no address, so it is bound through descriptors.
+    pub(crate) fn wrap(handle: u64, bytes: u64) -> Self {
+        Self {
+            buffer: vk::Buffer::from_raw(handle),
+            bytes,
+            address: None,
+            mapping: None,
+            backing: None,
+        }
+    }
+}
