@@ -4,6 +4,7 @@
 //! `main` that returns a [`Verdict`] or an error. Only this file prints errors and exits.
 
 mod config;
+mod conform;
 mod devices;
 mod installation;
 mod traces;
@@ -39,6 +40,7 @@ enum Command {
     Diff(traces::diff::Args),
     Shrink(traces::shrink::Args),
     Snapshot(traces::snapshot::Args),
+    Conform(conform::Args),
     Config(config::Args),
 }
 
@@ -63,6 +65,7 @@ fn main() -> ExitCode {
         Command::Diff(args) => traces::diff::main(args),
         Command::Shrink(args) => traces::shrink::main(args),
         Command::Snapshot(args) => traces::snapshot::main(args),
+        Command::Conform(args) => conform::main(args),
         Command::Config(args) => config::main(args),
     };
     match result {
