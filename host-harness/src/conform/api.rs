@@ -71,7 +71,10 @@ unsafe extern "C" fn add_counter(all: *mut c_void, name: *const c_char, value: u
 }
 
 pub(super) fn raw_settings(settings: Settings) -> Vec<MaarSetting> {
-    settings.iter().map(|(key, value)| MaarSetting { key: key.as_ptr(), value: value.as_ptr() }).collect()
+    settings
+        .iter()
+        .map(|(key, value)| MaarSetting { key: key.as_ptr(), value: value.as_ptr() })
+        .collect()
 }
 
 /// The plugin, and which of its devices is under test.
@@ -127,7 +130,12 @@ impl Module {
 
     pub(super) fn device_desc(self, settings: &[MaarSetting]) -> MaarDeviceDesc {
         let (settings, setting_count) = (settings.as_ptr(), settings.len());
-        MaarDeviceDesc { size: size_of::<MaarDeviceDesc>(), settings, setting_count, index: self.index }
+        MaarDeviceDesc {
+            size: size_of::<MaarDeviceDesc>(),
+            settings,
+            setting_count,
+            index: self.index,
+        }
     }
 
     pub(super) fn open(self, settings: Settings) -> Outcome<Device> {
@@ -139,7 +147,11 @@ impl Module {
     }
 
     /// Runs `work` on a new device, which is then closed with all that it holds.
-    pub(super) fn with_device(self, settings: Settings, work: impl FnOnce(Device) -> Outcome) -> Outcome {
+    pub(super) fn with_device(
+        self,
+        settings: Settings,
+        work: impl FnOnce(Device) -> Outcome,
+    ) -> Outcome {
         self.open(settings)?.close_after(work)
     }
 }
@@ -205,7 +217,9 @@ impl Device {
 
     pub(super) fn view(self, parent: MaarBuffer, offset: u64, bytes: u64) -> Outcome<MaarBuffer> {
         // SAFETY: the output is writable.
-        handle(|view| unsafe { call!(self.table(), view(self.handle, parent, offset, bytes, view)) })
+        handle(|view| unsafe {
+            call!(self.table(), view(self.handle, parent, offset, bytes, view))
+        })
     }
 
     pub(super) fn free(self, buffer: MaarBuffer) -> Outcome {
@@ -246,7 +260,9 @@ impl Device {
         let size = size_of::<MaarProgramDesc>();
         let desc = MaarProgramDesc { size, code: code.as_ptr(), code_bytes: code.len(), format };
         // SAFETY: the code outlives the call, and the output is writable.
-        handle(|program| unsafe { call!(self.table(), create_program(self.handle, &desc, program)) })
+        handle(|program| unsafe {
+            call!(self.table(), create_program(self.handle, &desc, program))
+        })
     }
 
     pub(super) fn destroy_program(self, program: MaarProgram) -> Outcome {
@@ -281,7 +297,8 @@ impl Device {
 
     /// Afterwards it scribbles over the scalars, which the plugin must have captured.
     pub(super) fn run(self, launch: &Launch) -> Outcome {
-        let bindings = launch.bindings.iter().map(|&(buffer, origin)| MaarBinding { buffer, origin });
+        let bindings =
+            launch.bindings.iter().map(|&(buffer, origin)| MaarBinding { buffer, origin });
         let bindings: Vec<_> = bindings.collect();
         let mut misaligned = [&[0], &launch.scalars[..]].concat();
         let raw = MaarLaunch {

@@ -7,7 +7,6 @@
 mod outcome;
 #[macro_use]
 mod api;
-#[allow(unexpected_cfgs, reason = "inventory's macro names systems newer than the compiler")]
 mod cases;
 pub(crate) mod kernels;
 mod worker;

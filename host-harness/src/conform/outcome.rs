@@ -62,7 +62,11 @@ pub(super) fn optional<T>(call: Outcome<T>) -> Outcome<T> {
 }
 
 /// Checks that two runs of bytes or words are equal, and names the first difference.
-pub(super) fn same<T: PartialEq + fmt::LowerHex>(found: &[T], expected: &[T], what: &str) -> Outcome {
+pub(super) fn same<T: PartialEq + fmt::LowerHex>(
+    found: &[T],
+    expected: &[T],
+    what: &str,
+) -> Outcome {
     if found == expected {
         return Ok(());
     }

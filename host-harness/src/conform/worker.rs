@@ -88,7 +88,9 @@ pub(super) fn run(
     mut report: impl FnMut(Report) -> Result<()>,
 ) -> Result<()> {
     match module.take_use().and_then(|()| module.describe(module.index)) {
-        Ok(properties) => report(Report::Started(properties.get("name").cloned().unwrap_or_default()))?,
+        Ok(properties) => {
+            report(Report::Started(properties.get("name").cloned().unwrap_or_default()))?
+        }
         Err(stop) => return report(Report::Unusable(stop.to_string())),
     }
     let mut in_use = true;

@@ -60,7 +60,8 @@ fn null_pointers_are_invalid_arguments(device: Device) -> Outcome {
 fn the_error_may_be_null(device: Device) -> Outcome {
     let buffer = device.allocate(16, 0)?;
     // SAFETY: every entry accepts a null error.
-    let free = || device.table().free.map(|free| unsafe { free(device.handle, buffer, null_mut()) });
+    let free =
+        || device.table().free.map(|free| unsafe { free(device.handle, buffer, null_mut()) });
     check_eq!([free(), free()], [Some(MAAR_OK), Some(MAAR_INVALID_HANDLE)], "two frees");
     Ok(())
 }
@@ -100,7 +101,8 @@ fn a_struct_from_a_newer_caller_is_accepted(first: Device) -> Outcome {
     let handle = output(|device| unsafe { call!(table, open_device(desc, device)) })?;
     Device { module, handle }.close_after(|device| {
         let (buffer, region) = (device.upload(&[1, 2, 3, 4])?, row(0, 0, 4));
-        let region = Grown(MaarRegion { size: size_of::<Grown<MaarRegion>>(), ..region.as_raw() }, [0; 4]);
+        let region =
+            Grown(MaarRegion { size: size_of::<Grown<MaarRegion>>(), ..region.as_raw() }, [0; 4]);
         let region = (&raw const region).cast();
         // SAFETY: as above.
         let bytes = output(|bytes: *mut [u8; 4]| unsafe {

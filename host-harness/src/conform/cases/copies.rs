@@ -17,8 +17,11 @@ cases!(Device:
 
 /// Dimensions are (extent, source stride, target stride).
 fn strided(offsets: (i64, i64), row_bytes: u64, dimensions: &[(u64, i64, i64)]) -> Region {
-    let dimension =
-        |&(extent, source_stride, target_stride)| MaarDimension { extent, source_stride, target_stride };
+    let dimension = |&(extent, source_stride, target_stride)| MaarDimension {
+        extent,
+        source_stride,
+        target_stride,
+    };
     let dimensions = dimensions.iter().map(dimension).collect();
     Region { source_offset: offsets.0, target_offset: offsets.1, row_bytes, dimensions }
 }
@@ -28,8 +31,9 @@ fn model(source: &[u8], target: &[u8], region: &Region) -> Vec<u8> {
     let mut rows = vec![(region.source_offset, region.target_offset)];
     for dimension in &region.dimensions {
         let along = |(from, to): (i64, i64)| {
-            (0..dimension.extent as i64)
-                .map(move |i| (from + i * dimension.source_stride, to + i * dimension.target_stride))
+            (0..dimension.extent as i64).map(move |i| {
+                (from + i * dimension.source_stride, to + i * dimension.target_stride)
+            })
         };
         rows = rows.into_iter().flat_map(along).collect();
     }
@@ -116,7 +120,11 @@ fn overlapping_copies_read_before_they_write(device: Device) -> Outcome {
     for region in regions {
         let buffer = device.upload(&bytes)?;
         device.copy(buffer, device.view(buffer, 0, 100_000)?, &region)?;
-        device.holds(buffer, &model(&bytes, &bytes, &region), &format!("{region:?} in one buffer"))?;
+        device.holds(
+            buffer,
+            &model(&bytes, &bytes, &region),
+            &format!("{region:?} in one buffer"),
+        )?;
     }
     Ok(())
 }

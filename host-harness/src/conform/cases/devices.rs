@@ -25,7 +25,11 @@ fn every_device_is_described(device: Device) -> Outcome {
             check!(properties.contains_key(key), "device {index} has no property {key:?}");
         }
         let known = ["discrete", "integrated", "virtual", "cpu", "other"];
-        check!(known.contains(&&*properties["type"]), "the type {:?} is unknown", properties["type"]);
+        check!(
+            known.contains(&&*properties["type"]),
+            "the type {:?} is unknown",
+            properties["type"]
+        );
     }
     let (closed, open) = (module.describe(module.index)?, device.properties()?);
     for key in ["name", "api", "type", "formats"] {
@@ -36,8 +40,12 @@ fn every_device_is_described(device: Device) -> Outcome {
 
 fn limits_are_numbers(device: Device) -> Outcome {
     device.each_format(|_| {
-        let limits =
-            [("max_grid", 3), ("max_workgroup", 3), ("max_workgroup_threads", 1), ("max_shared_bytes", 1)];
+        let limits = [
+            ("max_grid", 3),
+            ("max_workgroup", 3),
+            ("max_workgroup_threads", 1),
+            ("max_shared_bytes", 1),
+        ];
         for (key, count) in limits {
             let numbers = device.numbers(key)?;
             check!(numbers.len() == count && !numbers.contains(&0), "{key} is {numbers:?}");
@@ -62,7 +70,11 @@ fn two_opens_are_independent(first: Device) -> Outcome {
         check!(second.handle != first.handle, "two opens gave one handle");
         let other = second.upload(&pattern(256, 2))?;
         refused(second.free(buffer), MAAR_INVALID_HANDLE, "freeing another device's buffer")?;
-        refused(first.copy(other, buffer, &row(0, 0, 4)), MAAR_INVALID_HANDLE, "a copy across devices")
+        refused(
+            first.copy(other, buffer, &row(0, 0, 4)),
+            MAAR_INVALID_HANDLE,
+            "a copy across devices",
+        )
     })?;
     first.holds(buffer, &bytes, "a buffer, after another device closed")
 }

@@ -37,7 +37,11 @@ fn buffers_start_at_any_aligned_origin(device: Device) -> Outcome {
             for i in 0..200 {
                 expected[first + i] = words[first + i].wrapping_mul(3).wrapping_add(words[i]);
             }
-            device.computed(output, &to_bytes(&expected), &format!("the result from word {first}"))?;
+            device.computed(
+                output,
+                &to_bytes(&expected),
+                &format!("the result from word {first}"),
+            )?;
         }
         Ok(())
     })
@@ -111,7 +115,8 @@ fn scalars_have_every_width(device: Device) -> Outcome {
         }
         let (sum, bytes) = (device.allocate(8, 0)?, device.upload(&[1, 2, 3, 4, 5])?);
         let (wide, real, half) = (-(5i64 << 40), 1024f32, -300i16);
-        let scalars = [&wide.to_ne_bytes()[..], &real.to_ne_bytes(), &half.to_ne_bytes(), &[200, 0xff]];
+        let scalars =
+            [&wide.to_ne_bytes()[..], &real.to_ne_bytes(), &half.to_ne_bytes(), &[200, 0xff]];
         let (bindings, scalars) = (vec![(sum, 0), (bytes, 1)], scalars.concat());
         device.run(&Launch { bindings, scalars, ..device.load(&WIDTHS, format)?.1 })?;
         device.computed(sum, &(wide + 1024 - 300 + 200 - 1).to_ne_bytes(), "the scalars' sum")?;
@@ -159,7 +164,11 @@ fn an_array_ends_with_its_buffer(device: Device) -> Outcome {
     for (start, origin, pairs) in [(0, 0, 11), (4, 16, 9)] {
         let view = device.view(device.allocate(1000, 0)?, start, 100)?;
         device.run(&Launch { bindings: vec![(view, origin)], ..launch.clone() })?;
-        device.computed(device.view(view, origin, 4)?, &to_bytes(&[pairs]), "the array's length")?;
+        device.computed(
+            device.view(view, origin, 4)?,
+            &to_bytes(&[pairs]),
+            "the array's length",
+        )?;
     }
     Ok(())
 }

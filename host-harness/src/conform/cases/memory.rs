@@ -79,8 +79,16 @@ fn a_view_must_lie_inside_its_parent(device: Device) -> Outcome {
     device.view(parent, 100, 0)?;
     for (offset, bytes) in [(0, 101), (100, 1), (101, 0), (u64::MAX, 2), (2, u64::MAX)] {
         let what = format!("{bytes} bytes at {offset} of 100");
-        refused(device.view(parent, offset, bytes), MAAR_INVALID_ARGUMENT, &format!("a view of {what}"))?;
-        refused(device.fill(parent, offset, bytes, 0), MAAR_INVALID_ARGUMENT, &format!("a fill of {what}"))?;
+        refused(
+            device.view(parent, offset, bytes),
+            MAAR_INVALID_ARGUMENT,
+            &format!("a view of {what}"),
+        )?;
+        refused(
+            device.fill(parent, offset, bytes, 0),
+            MAAR_INVALID_ARGUMENT,
+            &format!("a fill of {what}"),
+        )?;
     }
     Ok(())
 }
@@ -154,7 +162,8 @@ fn registered_host_memory_is_copied_like_any_other(device: Device) -> Outcome {
     let memory = &mut memory[skip..skip + BYTES];
     let start = memory.as_mut_ptr().cast();
     // SAFETY: the memory is never freed.
-    let register = |bytes| unsafe { call!(table, register_host_memory(device.handle, start, bytes)) };
+    let register =
+        |bytes| unsafe { call!(table, register_host_memory(device.handle, start, bytes)) };
     // SAFETY: no copy is in progress.
     let unregister = || unsafe { call!(table, unregister_host_memory(device.handle, start)) };
     optional(register(BYTES as u64))?;

@@ -59,7 +59,13 @@ fn row(source_offset: usize, target_offset: usize, bytes: usize) -> Region {
 
 impl Launch {
     /// This launch of `AXPY`, with arguments.
-    fn axpy(&self, bindings: [(MaarBuffer, u64); 3], count: u32, factor: u32, stride: i32) -> Launch {
+    fn axpy(
+        &self,
+        bindings: [(MaarBuffer, u64); 3],
+        count: u32,
+        factor: u32,
+        stride: i32,
+    ) -> Launch {
         Launch {
             bindings: bindings.into(),
             scalars: to_bytes(&[count, factor, stride as u32]),
@@ -113,7 +119,10 @@ impl Device {
     fn formats(self) -> Outcome<Vec<u32>> {
         let names = self.list("formats")?;
         let known = [("spirv", MAAR_FORMAT_SPIRV), ("ptx", MAAR_FORMAT_PTX)].into_iter();
-        Ok(known.filter(|each| names.iter().any(|name| name == each.0)).map(|each| each.1).collect())
+        Ok(known
+            .filter(|each| names.iter().any(|name| name == each.0))
+            .map(|each| each.1)
+            .collect())
     }
 
     fn each_format(self, work: impl FnMut(u32) -> Outcome) -> Outcome {

@@ -58,7 +58,8 @@ fn buffers_and_programs_keep_the_module_running(module: Module) -> Outcome {
     let bytes = pattern(100, 1);
     let buffer = device.upload(&bytes)?;
     let view = device.view(buffer, 0, 100)?;
-    let program = device.formats()?.first().map(|&format| device.load(&AXPY, format)).transpose()?;
+    let program =
+        device.formats()?.first().map(|&format| device.load(&AXPY, format)).transpose()?;
     let held = 2 + u64::from(program.is_some());
     module.release_use()?;
     check_eq!(module.uses(), held, "uses held by a buffer, a view and any program");
@@ -75,7 +76,8 @@ fn buffers_and_programs_keep_the_module_running(module: Module) -> Outcome {
 
 /// How many threads and descriptors the process has.
 fn resources() -> [usize; 2] {
-    ["/proc/self/task", "/proc/self/fd"].map(|path| std::fs::read_dir(path).map_or(0, Iterator::count))
+    ["/proc/self/task", "/proc/self/fd"]
+        .map(|path| std::fs::read_dir(path).map_or(0, Iterator::count))
 }
 
 fn the_last_release_closes_devices_and_frees_threads(module: Module) -> Outcome {
@@ -147,7 +149,8 @@ fn threads_may_start_and_stop_the_module_at_once(module: Module) -> Outcome {
         }
         module.take_use()?;
         let bytes = pattern(64, number as u64);
-        module.with_device(&[], |device| device.holds(device.upload(&bytes)?, &bytes, "a buffer"))?;
+        module
+            .with_device(&[], |device| device.holds(device.upload(&bytes)?, &bytes, "a buffer"))?;
         module.release_use()
     })
 }

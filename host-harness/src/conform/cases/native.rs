@@ -57,7 +57,8 @@ fn a_wrapped_buffer_shares_the_bytes(device: Device) -> Outcome {
     let native = MaarNativeBuffer { offset: 256, bytes: 500, ..export_buffer(device, owner)? };
     device.sync()?;
     // SAFETY: the handle is valid while `owner` lives, and a plugin must refuse the handle 0.
-    let wrap = |native| output(|out| unsafe { call!(table, wrap_buffer(device.handle, &native, out)) });
+    let wrap =
+        |native| output(|out| unsafe { call!(table, wrap_buffer(device.handle, &native, out)) });
     let wrapped = optional(wrap(native))?;
     refused(wrap(MaarNativeBuffer { handle: 0, ..native }), MAAR_INVALID_ARGUMENT, "wrapping 0")?;
     device.holds(wrapped, &bytes[256..756], "a wrapped buffer")?;
@@ -74,7 +75,8 @@ fn an_adopted_device_leaves_its_objects_alive(owner: Device) -> Outcome {
     check!(native.device != 0, "an exported device is 0");
     let desc = owner.module.device_desc(&[]);
     // SAFETY: the owner outlives the adopted device, and leaves the queue alone meanwhile.
-    let handle = optional(output(|out| unsafe { call!(table, adopt_device(&desc, &native, out)) }))?;
+    let handle =
+        optional(output(|out| unsafe { call!(table, adopt_device(&desc, &native, out)) }))?;
     Device { handle, ..owner }.close_after(|device| {
         check_eq!(export_device(device)?, native, "an adopted device, exported");
         device.each_format(|format| {

@@ -49,7 +49,8 @@ fn log_commands(device: Device, inbox: Option<&'static Inbox<Value>>, flags: u32
         let (inbox, json) = unsafe { (&*inbox.cast::<Inbox<Value>>(), string(json)) };
         inbox.put(serde_json::from_str(&json).unwrap_or(Value::String(json)));
     }
-    let (sink, context) = (inbox.map(|_| sink as _), inbox.map_or(std::ptr::null_mut(), Inbox::context));
+    let (sink, context) =
+        (inbox.map(|_| sink as _), inbox.map_or(std::ptr::null_mut(), Inbox::context));
     // SAFETY: that is the extension's table, and the inbox lives for ever.
     optional(unsafe {
         let table: MaarCommandLogExtension = device.module.extension(c"maar.command_log")?;
@@ -79,8 +80,14 @@ fn the_command_log_gives_each_batch_as_json(device: Device) -> Outcome {
         if let Some(other) = commands.iter().find(|command| !command["op"].is_string()) {
             check!(false, "the log holds {other}, which is no object with an \"op\"");
         }
-        check!(commands.first().is_some_and(|first| first["op"] == "batch"), "no batch comes first");
-        check!(find("fill").is_some() && find("copy").is_some(), "the log lacks the fill or the copy");
+        check!(
+            commands.first().is_some_and(|first| first["op"] == "batch"),
+            "no batch comes first"
+        );
+        check!(
+            find("fill").is_some() && find("copy").is_some(),
+            "the log lacks the fill or the copy"
+        );
         check!(flags != 0 || find("driver").is_none(), "the log has driver calls, unasked");
         let launch = find("dispatch").map(|launch| (&launch["kernel"], &launch["grid"]));
         let expected = (&Value::from("axpy"), &Value::from([2, 1, 1]));
@@ -139,7 +146,8 @@ fn spans_arrive_by_the_wait(device: Device) -> Outcome {
         let times = [earliest, *begin, *end, latest];
         check!(times.is_sorted(), "the span of {name:?} is not within its calls: {times:?}");
     }
-    let count = |kind, name: &str| spans.iter().filter(|span| span.0 == kind && span.1 == name).count();
+    let count =
+        |kind, name: &str| spans.iter().filter(|span| span.0 == kind && span.1 == name).count();
     check_eq!(count(MAAR_SPAN_KERNEL, "axpy"), usize::from(launched), "spans of the kernel");
     check!(count(MAAR_SPAN_COPY, "copy") > 0, "the copy has no span");
     set_sink(None)?;

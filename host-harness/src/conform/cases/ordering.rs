@@ -18,7 +18,8 @@ cases!(Device:
 
 fn written_bytes_are_captured_at_the_call(device: Device) -> Outcome {
     for bytes in [16, 1 << 20] {
-        let (slot, all) = (device.allocate(bytes as u64, 0)?, device.allocate(8 * bytes as u64, 0)?);
+        let (slot, all) =
+            (device.allocate(bytes as u64, 0)?, device.allocate(8 * bytes as u64, 0)?);
         let expected = pattern(8 * bytes, 1);
         let mut host = vec![0; bytes];
         for (index, part) in expected.chunks(bytes).enumerate() {
@@ -36,7 +37,8 @@ fn dependent_launches_see_each_other(device: Device) -> Outcome {
     device.each_format(|format| {
         let launch = device.load(&AXPY, format)?.1;
         let start = to_words(&pattern(WORDS * 4, 1));
-        let (mut from, mut to) = (device.upload(&to_bytes(&start))?, device.allocate(WORDS as u64 * 4, 0)?);
+        let (mut from, mut to) =
+            (device.upload(&to_bytes(&start))?, device.allocate(WORDS as u64 * 4, 0)?);
         let zeros = device.allocate(WORDS as u64 * 4, MAAR_BUFFER_ZEROED)?;
         let mut product = 1u32;
         // Each reverses its input, so that a thread reads what another workgroup wrote.
@@ -89,7 +91,12 @@ fn zeroed(device: Device) -> Outcome<Modelled> {
     Ok(Modelled { buffer, words: vec![0; MODEL_WORDS] })
 }
 
-fn random_call(device: Device, launch: Option<&Launch>, all: &mut [Modelled], random: &mut Random) -> Outcome {
+fn random_call(
+    device: Device,
+    launch: Option<&Launch>,
+    all: &mut [Modelled],
+    random: &mut Random,
+) -> Outcome {
     let count = 1 + random.below(MODEL_WORDS / 2);
     let (from, to) = (random.below(MODEL_WORDS - count), random.below(MODEL_WORDS - count));
     let first = random.below(all.len());

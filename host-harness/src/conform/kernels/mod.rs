@@ -69,7 +69,15 @@ pub(super) const REVERSE: Source = Source {
 pub(super) const WIDTHS: Source = Source {
     name: c"widths",
     spirv: include_bytes!("widths.spv"),
-    parameters: &[buffer(1), buffer(2), scalar(0, 8), scalar(8, 4), scalar(12, 2), scalar(14, 1), scalar(15, 1)],
+    parameters: &[
+        buffer(1),
+        buffer(2),
+        scalar(0, 8),
+        scalar(8, 4),
+        scalar(12, 2),
+        scalar(14, 1),
+        scalar(15, 1),
+    ],
     workgroup: [1, 1, 1],
 };
 
