@@ -1,29 +1,42 @@
 //! Loads, records and swaps Maar plugins.
 //!
 //! A [`Session`] is a plugin in use, and opens [`Device`]s. The handles that a device gives out
-//! belong to the host, so they stay valid when the session [swaps](Session::swap) its plugin.
+//! belong to the host, so they stay valid when the session [swaps](Session::swap) its plugin. A
+//! [`Scope`] records, times and counts what the devices of its sessions do.
 
+mod c;
 mod device;
+mod environment;
 mod error;
 mod handle;
+mod host_memory;
 mod linux;
 mod loader;
 mod log;
+mod observe;
 mod plugin;
 mod process;
 mod properties;
 mod raw;
+mod scope;
 mod session;
+mod stats;
+mod swap;
 mod table;
 pub mod trace;
 
 pub use device::{Binding, Device, Launch};
 pub use error::{Error, Result, catch};
 pub use handle::{Buffer, Kernel, Mark, Program, Ticket};
+pub use host_memory::HostMemory;
 pub use loader::find_plugin;
 pub use log::init_logging;
 pub use maar_plugin_abi as abi;
 pub use maar_plugin_abi::Region;
+pub use observe::{Profile, ProfileRow};
 pub use plugin::Plugin;
+pub use process::swap;
 pub use properties::{Counters, Properties};
+pub use scope::Scope;
 pub use session::Session;
+pub use stats::Stats;

@@ -2,6 +2,7 @@
 
 use crate::abi::{MAAR_UNSUPPORTED, MaarPlugin};
 use crate::linux::fork::Hazard;
+use crate::linux::library::Stamp;
 use crate::loader::Image;
 use crate::raw::Settings;
 use crate::{Error, Result, find_plugin};
@@ -18,6 +19,8 @@ static IMAGES: Mutex<Vec<(blake3::Hash, Settings, &'static Image)>> = Mutex::new
 pub struct Plugin {
     pub(crate) image: &'static Image,
     path: PathBuf,
+    /// Of the file, when it was copied.
+    pub(crate) stamp: Stamp,
 }
 
 impl Plugin {
@@ -35,21 +38,30 @@ impl Plugin {
             Error::new(MAAR_UNSUPPORTED, format!("can't load {}: {cause}", path.display()))
         };
         // Reading a pipe or a device might never end.
-        if !path.metadata().map_err(unreadable)?.is_file() {
+        let before = path.metadata().map_err(unreadable)?;
+        if !before.is_file() {
             return Err(refused("it is not a file"));
         }
         let bytes = std::fs::read(&path).map_err(unreadable)?;
+        let stamp = Stamp::of(&path.metadata().map_err(unreadable)?);
+        if stamp != Stamp::of(&before) {
+            return Err(refused("it is still being written"));
+        }
         let hash = blake3::hash(&bytes);
 
         let mut images = IMAGES.lock();
         if let Some(known) = images.iter().find(|known| known.0 == hash && known.1 == *settings) {
-            return Ok(Self { image: known.2, path });
+            return Ok(Self { image: known.2, path, stamp });
         }
         let image = Image::load(path.file_name().unwrap_or_default(), &bytes);
         let image = &*Box::leak(Box::new(image.map_err(|cause| refused(&cause))?));
         images.push((hash, settings.clone(), image));
         tracing::info!("loaded {} build {} from {}", image.name, image.build_id, path.display());
-        Ok(Self { image, path })
+        Ok(Self { image, path, stamp })
+    }
+
+    pub(crate) fn is_same_build(&self, other: &Self) -> bool {
+        std::ptr::eq(self.image, other.image)
     }
 
     /// The name that the plugin gives itself, such as "vulkan".

@@ -39,6 +39,10 @@ impl Properties {
         self.get("name").unwrap_or("unnamed device")
     }
 
+    pub(crate) fn pairs(&self) -> Vec<(String, String)> {
+        self.0.clone().into_iter().collect()
+    }
+
     /// All of them, ordered by key.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))

@@ -1,13 +1,19 @@
 //! A plugin in use.
 
 use crate::abi::MaarNativeDevice;
-use crate::device::state::State;
-use crate::linux::fork::{self, Hazard};
+use crate::linux::fork::Hazard;
 use crate::raw::{ModuleUse, RawDevice, Settings};
-use crate::{Device, Plugin, Properties, Result};
+use crate::{Device, Plugin, Properties, Result, Scope, environment};
 use parking_lot::Mutex;
 use std::ffi::OsStr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// A number for a session or a device that no other in the process has.
+pub(crate) fn next_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Relaxed)
+}
 
 /// A plugin in use, with the devices opened through it. Clones share it.
 ///
@@ -17,52 +23,94 @@ use std::sync::Arc;
 pub struct Session(pub(crate) Arc<Inner>);
 
 pub(crate) struct Inner {
-    pub(crate) serving: Mutex<Serving>,
+    pub(crate) id: u64,
+    /// Held while a device opens and throughout a swap. Take it before the scope's lock.
+    pub(crate) control: Mutex<Control>,
+    /// These two are held only to read or replace them.
+    pub(crate) plugin: Mutex<Plugin>,
+    settings: Mutex<Settings>,
+    pub(crate) loaded_with: Settings,
+    scope: Scope,
 }
 
-pub(crate) struct Serving {
-    pub(crate) plugin: Plugin,
-    pub(crate) settings: Settings,
+#[derive(Default)]
+pub(crate) struct Control {
     /// Keeps the module running from listing the devices to opening one.
     pub(crate) listing: Option<ModuleUse>,
 }
 
 impl Session {
-    /// Loads a session of its own, which `maar run` and the process-wide functions don't see. The
+    /// Loads a session in a [`Scope`] of its own, which `maar run`'s options don't reach. The
     /// settings go to the module, and are defaults for its devices.
     pub fn load(name_or_path: impl AsRef<OsStr>, settings: &[(&str, &str)]) -> Result<Self> {
-        let settings = Settings::new(settings)?;
-        Ok(Self::new(Plugin::load_for(name_or_path.as_ref(), &settings)?, settings))
+        Self::load_in(&Scope::default(), name_or_path, settings)
     }
 
-    pub(crate) fn new(plugin: Plugin, settings: Settings) -> Self {
-        Self(Arc::new(Inner { serving: Mutex::new(Serving { plugin, settings, listing: None }) }))
+    /// As [`load`](Self::load), in a scope that other sessions may share.
+    pub fn load_in(
+        scope: &Scope,
+        name_or_path: impl AsRef<OsStr>,
+        settings: &[(&str, &str)],
+    ) -> Result<Self> {
+        let settings = Settings::new(settings)?;
+        let plugin = Plugin::load_for(name_or_path.as_ref(), &settings)?;
+        Ok(Self::new(plugin, settings, scope.clone()))
+    }
+
+    pub(crate) fn new(plugin: Plugin, settings: Settings, scope: Scope) -> Self {
+        let loaded_with = settings.clone();
+        let (plugin, settings) = (Mutex::new(plugin), Mutex::new(settings));
+        Self(Arc::new(Inner {
+            id: next_id(),
+            control: Mutex::default(),
+            plugin,
+            settings,
+            loaded_with,
+            scope,
+        }))
+    }
+
+    /// What records, times and counts its devices.
+    pub fn scope(&self) -> &Scope {
+        &self.0.scope
+    }
+
+    pub(crate) fn settings(&self) -> Settings {
+        self.0.settings.lock().clone()
+    }
+
+    fn use_module(&self) -> Result<ModuleUse> {
+        ModuleUse::take(self.plugin().image, &self.settings())
     }
 
     /// Adds settings for the module, which takes them when it next starts: at once, unless a device
     /// is open.
     pub fn configure(&self, settings: &[(&str, &str)]) -> Result<()> {
         let _hazard = Hazard::begin()?;
-        let mut serving = self.0.serving.lock();
-        let mut extended = serving.settings.clone();
+        let mut control = self.0.control.lock();
+        let mut extended = self.settings();
         extended.extend(Settings::new(settings)?);
-        if extended != serving.settings {
-            (serving.settings, serving.listing) = (extended, None);
+        if extended != self.settings() {
+            *self.0.settings.lock() = extended;
+            control.listing = None;
         }
         Ok(())
     }
 
     /// The build that serves now.
     pub fn plugin(&self) -> Plugin {
-        self.0.serving.lock().plugin.clone()
+        self.0.plugin.lock().clone()
     }
 
     /// Describes the devices without opening them, the most capable first.
     pub fn devices(&self) -> Result<Vec<Properties>> {
         let _hazard = Hazard::begin()?;
-        let mut serving = self.0.serving.lock();
-        let module = ModuleUse::take(serving.plugin.image, &serving.settings)?;
-        serving.listing.insert(module).devices()
+        let mut control = self.0.control.lock();
+        let devices = control.listing.insert(self.use_module()?).devices()?;
+        if let Some(recorder) = &self.scope().members()?.observers.recorder {
+            recorder.devices(self, &devices);
+        }
+        Ok(devices)
     }
 
     /// Opens a device. Opening one index twice gives two independent devices.
@@ -89,19 +137,22 @@ impl Session {
         settings: &[(&str, &str)],
         open: impl FnOnce(ModuleUse, &Settings) -> Result<RawDevice>,
     ) -> Result<Device> {
-        fork::check()?;
         let hazard = Hazard::begin()?;
         let settings = Settings::new(settings)?;
-        let mut serving = self.0.serving.lock();
-        let raw = open(ModuleUse::take(serving.plugin.image, &serving.settings)?, &settings)?;
+        if self.scope().is_process() {
+            environment::start();
+        }
+        let mut control = self.0.control.lock();
+        let device =
+            self.scope().open(self, index, &settings, || open(self.use_module()?, &settings))?;
         hazard.keep();
-        serving.listing = None;
-        Ok(Device::new(self.clone(), State::new(raw, index, settings)))
+        control.listing = None;
+        Ok(device)
     }
 }
 
 impl std::fmt::Debug for Session {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(f, "Session({:p})", self.0)
+        write!(f, "Session({})", self.0.id)
     }
 }

@@ -166,10 +166,10 @@ impl<const N: usize> Table<N> {
         }
     }
 
-    pub(crate) fn set_detail(&self, handle: u64, detail: usize, value: u64) {
+    pub(crate) fn raise_detail(&self, handle: u64, detail: usize, value: u64) {
         let _no_reuse = self.spare.lock();
         if let Some(slot) = self.slot(handle) {
-            slot.details[detail].store(value, Relaxed);
+            slot.details[detail].fetch_max(value, Relaxed);
         }
     }
 

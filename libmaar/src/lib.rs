@@ -1,3 +1,4 @@
 //! The one shared library of a process: the host and the adapters.
 
 use maar_halide as _;
+use maar_host as _;

@@ -4,6 +4,8 @@ use super::Device;
 use super::state::{KernelSource, Source};
 use crate::abi::*;
 use crate::linux::fork;
+use crate::observe::Described;
+use crate::trace::{self, Call};
 use crate::{Buffer, Kernel, Program, Result};
 use smallvec::SmallVec;
 
@@ -41,7 +43,21 @@ pub struct Launch<'a> {
     pub shared_bytes: u32,
 }
 
-impl Launch<'_> {
+impl<'a> Launch<'a> {
+    fn as_call(&self) -> Call<'a> {
+        let (first, count) = (self.bindings.as_ptr().cast::<MaarBinding>(), self.bindings.len());
+        Call::Run(trace::Launch {
+            kernel: self.kernel.0,
+            // SAFETY: a `Binding` has the layout of a `MaarBinding`.
+            bindings: unsafe { std::slice::from_raw_parts(first, count) }.into(),
+            scalars: self.scalars.into(),
+            constants: self.constants.into(),
+            grid: self.grid,
+            workgroup: self.workgroup,
+            shared_bytes: self.shared_bytes,
+        })
+    }
+
     /// A launch with no arguments.
     pub const fn new(kernel: Kernel, grid: [u32; 3]) -> Self {
         Self {
@@ -59,13 +75,18 @@ impl Launch<'_> {
 impl Device {
     /// Checks and loads code of a `MAAR_FORMAT_*`.
     pub fn create_program(&self, format: u32, code: &[u8]) -> Result<Program> {
-        let state = self.enter()?;
-        let target = state.raw.create_program(format, code)?;
-        let handle = state.programs.insert(target, []);
-        let program = Program(handle.inspect_err(|_| _ = state.raw.destroy_program(target))?);
-        let source = Source { format, code: code.into(), kernels: Vec::new() };
-        state.sources.lock().insert(program, source);
-        Ok(program)
+        self.call(
+            || Described::create_program(format, code),
+            |state| {
+                let target = state.raw.create_program(format, code)?;
+                let handle = state.programs.insert(target, []);
+                let handle = handle.inspect_err(|_| _ = state.raw.destroy_program(target))?;
+                let source = Source { format, code: code.into(), kernels: Vec::new() };
+                state.sources.lock().insert(Program(handle), source);
+                Ok(handle)
+            },
+        )
+        .map(Program)
     }
 
     /// Frees a program and its kernels. Launches already recorded still complete.
@@ -73,14 +94,18 @@ impl Device {
         if fork::is_stranded() {
             return Ok(());
         }
-        let state = self.enter()?;
-        state.raw.destroy_program(state.programs.target(program.0)?)?;
-        state.programs.remove(program.0);
-        let source = state.sources.lock().remove(&program);
-        for kernel in source.iter().flat_map(|source| &source.kernels) {
-            state.kernels.remove(kernel.handle.0);
-        }
-        Ok(())
+        self.act(
+            || Call::DestroyProgram { program: program.0 },
+            |state| {
+                state.raw.destroy_program(state.programs.target(program.0)?)?;
+                state.programs.remove(program.0);
+                let source = state.sources.lock().remove(&program);
+                for kernel in source.iter().flat_map(|source| &source.kernels) {
+                    state.kernels.remove(kernel.handle.0);
+                }
+                Ok(())
+            },
+        )
     }
 
     /// Makes a kernel of one of a program's entry points.
@@ -90,27 +115,38 @@ impl Device {
         name: &str,
         parameters: &[MaarParameter],
     ) -> Result<Kernel> {
-        let state = self.enter()?;
-        let target =
-            state.raw.create_kernel(state.programs.target(program.0)?, name, parameters)?;
-        let handle = Kernel(state.kernels.insert(target, [])?);
-        let kernel = KernelSource { handle, name: name.into(), parameters: parameters.into() };
-        match state.sources.lock().get_mut(&program) {
-            Some(source) => source.kernels.push(kernel),
-            // Another thread has just destroyed the program, and its kernels with it.
-            None => state.kernels.remove(handle.0),
-        }
-        Ok(handle)
+        let describe = || Call::CreateKernel {
+            program: program.0,
+            name: name.into(),
+            parameters: parameters.into(),
+        };
+        self.call(describe, |state| {
+            let target =
+                state.raw.create_kernel(state.programs.target(program.0)?, name, parameters)?;
+            let handle = Kernel(state.kernels.insert(target, [])?);
+            let kernel = KernelSource { handle, name: name.into(), parameters: parameters.into() };
+            match state.sources.lock().get_mut(&program) {
+                Some(source) => source.kernels.push(kernel),
+                // Another thread has just destroyed the program, and its kernels with it.
+                None => state.kernels.remove(handle.0),
+            }
+            Ok(handle.0)
+        })
+        .map(Kernel)
     }
 
     /// Checks a launch against the device's limits and records it.
     pub fn run(&self, launch: &Launch) -> Result<()> {
-        let state = self.enter()?;
-        let kernel = state.kernels.target(launch.kernel.0)?;
-        let mut bindings = SmallVec::<[MaarBinding; INLINE_BINDINGS]>::new();
-        for &Binding { buffer, origin } in launch.bindings {
-            bindings.push(MaarBinding { buffer: state.buffers.target(buffer)?, origin });
-        }
-        state.raw.run(kernel, &bindings, launch)
+        self.act(
+            || launch.as_call(),
+            |state| {
+                let kernel = state.kernels.target(launch.kernel.0)?;
+                let mut bindings = SmallVec::<[MaarBinding; INLINE_BINDINGS]>::new();
+                for &Binding { buffer, origin } in launch.bindings {
+                    bindings.push(MaarBinding { buffer: state.buffers.target(buffer)?, origin });
+                }
+                state.raw.run(kernel, &bindings, launch)
+            },
+        )
     }
 }

@@ -1,9 +1,13 @@
 //! Buffers and copies.
 
 use super::Device;
+use super::buffers::Sharing;
 use crate::abi::*;
 use crate::linux::fork;
+use crate::observe::Described;
+use crate::trace::Call;
 use crate::{Buffer, Error, Result};
+use std::borrow::Cow;
 use std::ops::Range;
 
 impl Device {
@@ -20,19 +24,33 @@ impl Device {
     }
 
     pub(crate) fn allocate_with(&self, bytes: u64, flags: u32) -> Result<Buffer> {
-        let state = self.enter()?;
-        let target = state.raw.allocate(bytes, flags)?;
-        state.buffers.insert(target, bytes, false).inspect_err(|_| _ = state.raw.free(target))
+        self.call(
+            || Call::Allocate { bytes, flags },
+            |state| {
+                // A replay can't know what the memory held before.
+                let zeroed =
+                    if state.observers.recorder.is_some() { MAAR_BUFFER_ZEROED } else { 0 };
+                let target = state.raw.allocate(bytes, flags | zeroed)?;
+                let buffer = state.buffers.insert(target, bytes, Sharing::Private);
+                buffer.inspect_err(|_| _ = state.raw.free(target))
+            },
+        )
+        .map(Buffer)
     }
 
     /// Makes a buffer that shares a range of `parent`. The memory lives until the buffer and all
     /// its views are freed, in any order.
     pub fn view(&self, parent: Buffer, offset: u64, bytes: u64) -> Result<Buffer> {
-        let state = self.enter()?;
-        let parent = state.buffers.placement(parent)?;
-        let target = state.raw.view(parent.target, offset, bytes)?;
-        let view = state.buffers.insert_view(target, &parent, offset, bytes);
-        view.inspect_err(|_| _ = state.raw.free(target))
+        self.call(
+            || Call::View { parent: parent.0, offset, bytes },
+            |state| {
+                let parent = state.buffers.placement(parent)?;
+                let target = state.raw.view(parent.target, offset, bytes)?;
+                let view = state.buffers.insert_view(target, &parent, offset, bytes);
+                view.inspect_err(|_| _ = state.raw.free(target))
+            },
+        )
+        .map(Buffer)
     }
 
     /// Frees a buffer or a view. Work already recorded on it still completes.
@@ -40,10 +58,14 @@ impl Device {
         if fork::is_stranded() {
             return Ok(());
         }
-        let state = self.enter()?;
-        state.raw.free(state.buffers.target(buffer)?)?;
-        state.buffers.0.remove(buffer.0);
-        Ok(())
+        self.act(
+            || Call::Free { buffer: buffer.0 },
+            |state| {
+                state.raw.free(state.buffers.target(buffer)?)?;
+                state.buffers.remove(buffer);
+                Ok(())
+            },
+        )
     }
 
     /// Copies from the host to a buffer. The bytes are captured before it returns.
@@ -63,9 +85,12 @@ impl Device {
         target: Buffer,
         region: &Region,
     ) -> Result<()> {
-        let state = self.enter()?;
-        // SAFETY: the caller's promise.
-        unsafe { state.raw.write(source, state.buffers.target(target)?, region) }
+        self.act(
+            // SAFETY: the caller's promise.
+            || unsafe { Described::write(source, target, region) },
+            // SAFETY: the caller's promise.
+            |state| unsafe { state.raw.write(source, state.buffers.target(target)?, region) },
+        )
     }
 
     /// Copies from a buffer to the host, after the earlier work on that buffer.
@@ -80,26 +105,35 @@ impl Device {
     /// # Safety
     /// Each row of the region is writable from `target`.
     pub unsafe fn read_raw(&self, source: Buffer, target: *mut u8, region: &Region) -> Result<()> {
-        let state = self.enter()?;
-        // SAFETY: the caller's promise.
-        unsafe { state.raw.read(state.buffers.target(source)?, target, region) }
+        self.act(
+            // SAFETY: the caller's promise.
+            || unsafe { Described::read(source, target, region) },
+            // SAFETY: the caller's promise.
+            |state| unsafe { state.raw.read(state.buffers.target(source)?, target, region) },
+        )
     }
 
     /// Copies between buffers. They may overlap: all is read before any is written.
     pub fn copy(&self, source: Buffer, target: Buffer, region: &Region) -> Result<()> {
-        let state = self.enter()?;
-        state.raw.copy(state.buffers.target(source)?, state.buffers.target(target)?, region)
+        self.act(
+            || Call::Copy { source: source.0, target: target.0, region: Cow::Borrowed(region) },
+            |state| {
+                state.raw.copy(state.buffers.target(source)?, state.buffers.target(target)?, region)
+            },
+        )
     }
 
     /// Sets `bytes` bytes from `offset` to `value`.
     pub fn fill(&self, buffer: Buffer, offset: u64, bytes: u64, value: u8) -> Result<()> {
-        let state = self.enter()?;
-        state.raw.fill(state.buffers.target(buffer)?, offset, bytes, value)
+        self.act(
+            || Call::Fill { buffer: buffer.0, offset, bytes, value },
+            |state| state.raw.fill(state.buffers.target(buffer)?, offset, bytes, value),
+        )
     }
 
     /// Waits for the device's work and returns unused memory to the driver.
     pub fn trim(&self) -> Result<()> {
-        self.enter()?.raw.trim()
+        self.act(|| Call::Trim, |state| state.raw.trim())
     }
 }
 

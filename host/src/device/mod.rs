@@ -1,6 +1,7 @@
 //! An open device. Each call passes the gate that a swap closes, then goes to the plugin with the
 //! plugin's handles in place of the host's.
 
+pub(crate) mod buffers;
 mod extensions;
 mod kernels;
 mod memory;
@@ -10,23 +11,31 @@ pub use kernels::{Binding, Launch};
 
 use crate::abi::*;
 use crate::linux::fork;
-use crate::{Counters, Error, Properties, Result, Session, Ticket};
+use crate::observe::Described;
+use crate::trace::Call;
+use crate::{Counters, Error, Properties, Result, Session, Ticket, environment};
 use parking_lot::{MappedRwLockReadGuard, RwLock, RwLockReadGuard};
 use state::State;
 use std::sync::Arc;
 use std::time::Duration;
+
+/// Calls hold it for reading, so none waits for another. It holds `None` once the device is closed.
+pub(crate) type Gate = RwLock<Option<State>>;
 
 /// An open device. Clones share it, and dropping the last one closes it.
 ///
 /// Any thread may call it at any time. Calls take effect in the order in which they were made; they
 /// record work and return, and only reads and waits block.
 #[derive(Clone)]
-pub struct Device(pub(crate) Arc<Shared>);
+pub struct Device {
+    gate: Arc<Gate>,
+    owner: Arc<Owner>,
+}
 
-pub(crate) struct Shared {
-    pub(crate) session: Session,
-    /// `None` once it is closed.
-    pub(crate) gate: RwLock<Option<State>>,
+/// Closes the device when the last clone goes. The scope holds the gate too, but not this.
+struct Owner {
+    session: Session,
+    id: u64,
 }
 
 #[cold]
@@ -35,48 +44,89 @@ fn closed() -> Error {
 }
 
 impl Device {
-    pub(crate) fn new(session: Session, state: State) -> Self {
-        Self(Arc::new(Shared { session, gate: RwLock::new(Some(state)) }))
+    pub(crate) fn new(session: Session, id: u64, gate: Arc<Gate>) -> Self {
+        Self { gate, owner: Arc::new(Owner { session, id }) }
     }
 
     #[inline]
-    pub(crate) fn enter(&self) -> Result<MappedRwLockReadGuard<'_, State>> {
+    fn enter(&self) -> Result<MappedRwLockReadGuard<'_, State>> {
         fork::check()?;
-        RwLockReadGuard::try_map(self.0.gate.read(), Option::as_ref).map_err(|_| closed())
+        RwLockReadGuard::try_map(self.gate.read(), Option::as_ref).map_err(|_| closed())
+    }
+
+    /// Makes a call, which gives a handle, a number or 0. It is described only if anyone listens.
+    #[inline(always)]
+    fn call<'a, D: Into<Described<'a>>>(
+        &self,
+        describe: impl FnOnce() -> D,
+        mut make: impl FnMut(&State) -> Result<u64>,
+    ) -> Result<u64> {
+        let state = self.enter()?;
+        if state.observers.is_empty() {
+            return make(&state);
+        }
+        let (described, reported) = (describe().into(), state.observers.reported);
+        let result = state.observers.observe(&state, &described, &mut make);
+        drop(state);
+        if reported {
+            environment::after_call(described.waits());
+        }
+        result
+    }
+
+    /// Makes a call that gives nothing.
+    #[inline(always)]
+    fn act<'a, D: Into<Described<'a>>>(
+        &self,
+        describe: impl FnOnce() -> D,
+        make: impl Fn(&State) -> Result<()>,
+    ) -> Result<()> {
+        self.call(describe, |state| make(state).map(|()| 0)).map(drop)
     }
 
     /// The session that opened it.
     pub fn session(&self) -> &Session {
-        &self.0.session
+        &self.owner.session
     }
 
     /// Waits for its calls and work, then frees it with all its buffers and programs. Later calls
     /// on its clones fail; closing it again does nothing.
     pub fn close(&self) -> Result<()> {
-        self.0.close()
+        self.owner.session.scope().close(self.owner.id)
     }
 
     /// Its properties as they are now, its free memory among them.
     pub fn properties(&self) -> Result<Properties> {
-        self.enter()?.raw.properties()
+        let state = self.enter()?;
+        let properties = state.raw.properties()?;
+        state
+            .observers
+            .note(state.id, || Call::Properties { properties: properties.pairs().into() });
+        Ok(properties)
     }
 
     /// Its counters, which carry on over swaps.
     pub fn counters(&self) -> Result<Counters> {
-        self.enter()?.raw.counters()
+        let state = self.enter()?;
+        let counters = state.counters()?;
+        state
+            .observers
+            .note(state.id, || Call::Counters { counters: counters.clone().into_iter().collect() });
+        Ok(counters)
     }
 
     /// Hands all recorded work to the driver, and gives the ticket that stands for it.
     pub fn flush(&self) -> Result<Ticket> {
-        let state = self.enter()?;
-        Ok(Ticket(state.ticket_base + state.raw.flush()?))
+        self.call(|| Call::Flush, |state| Ok(state.ticket_base + state.raw.flush()?)).map(Ticket)
     }
 
     /// Waits until a ticket's work is complete. Other threads' calls go on meanwhile.
     pub fn wait(&self, ticket: Ticket, timeout: Option<Duration>) -> Result<()> {
         let timeout_ns = timeout.and_then(|t| t.as_nanos().try_into().ok()).unwrap_or(MAAR_FOREVER);
-        let state = self.enter()?;
-        state.raw.wait(ticket.0.saturating_sub(state.ticket_base), timeout_ns)
+        self.act(
+            || Call::Wait { ticket: ticket.0, timeout_ns },
+            |state| state.raw.wait(ticket.0.saturating_sub(state.ticket_base), timeout_ns),
+        )
     }
 
     /// Waits until all recorded work is complete.
@@ -85,19 +135,9 @@ impl Device {
     }
 }
 
-impl Shared {
-    fn close(&self) -> Result<()> {
-        if fork::is_stranded() {
-            return Ok(());
-        }
-        let Some(mut state) = self.gate.write().take() else { return Ok(()) };
-        state.raw.close()
-    }
-}
-
-impl Drop for Shared {
+impl Drop for Owner {
     fn drop(&mut self) {
-        if let Err(error) = self.close() {
+        if let Err(error) = self.session.scope().close(self.id) {
             tracing::warn!("closing a device: {error}");
         }
     }
@@ -106,7 +146,7 @@ impl Drop for Shared {
 /// Clones of one device are equal.
 impl PartialEq for Device {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+        self.owner.id == other.owner.id
     }
 }
 
@@ -114,6 +154,6 @@ impl Eq for Device {}
 
 impl std::fmt::Debug for Device {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(f, "Device({:p})", self.0)
+        write!(f, "Device({})", self.owner.id)
     }
 }

@@ -12,6 +12,17 @@ use std::os::unix::{ffi::OsStrExt, fs::PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+/// Changes when a file is written or replaced.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Stamp(u64, u64, i64, i64);
+
+impl Stamp {
+    pub(crate) fn of(file: &std::fs::Metadata) -> Self {
+        use std::os::unix::fs::MetadataExt;
+        Self(file.ino(), file.len(), file.mtime(), file.mtime_nsec())
+    }
+}
+
 /// A loaded library.
 pub(crate) struct PrivateCopy {
     pub(crate) library: Library,

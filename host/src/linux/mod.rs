@@ -3,3 +3,5 @@
 pub(crate) mod elf;
 pub(crate) mod fork;
 pub(crate) mod library;
+pub(crate) mod pages;
+pub(crate) mod threads;

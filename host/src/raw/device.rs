@@ -3,8 +3,11 @@
 use super::{CommandSink, ModuleUse, SpanSink, c_string, owned, properties};
 use crate::abi::*;
 use crate::linux::fork;
+use crate::linux::pages::{Pages, PagesByAddress};
 use crate::{Counters, Launch, Properties, Result};
+use parking_lot::Mutex;
 use std::ffi::{c_char, c_void};
+use std::sync::Arc;
 
 /// A plugin's open device. Dropping it closes it.
 pub(crate) struct RawDevice {
@@ -14,6 +17,7 @@ pub(crate) struct RawDevice {
     /// The plugin holds the addresses of these.
     pub(super) command_sink: Option<Box<CommandSink>>,
     pub(super) span_sink: Option<Box<SpanSink>>,
+    registered: Mutex<PagesByAddress>,
     _module: ModuleUse,
 }
 
@@ -29,6 +33,7 @@ impl RawDevice {
             handle,
             command_sink: None,
             span_sink: None,
+            registered: Mutex::default(),
             _module: module,
         }
     }
@@ -37,7 +42,8 @@ impl RawDevice {
         let handle = std::mem::take(&mut self.handle);
         // SAFETY: no pointer is passed.
         unsafe { call!(self.table, close_device(handle)) }.inspect_err(|_| {
-            // The plugin may still call them.
+            // The plugin may still use them.
+            std::mem::forget(std::mem::take(self.registered.get_mut()));
             std::mem::forget((self.command_sink.take(), self.span_sink.take()));
         })
     }
@@ -144,19 +150,40 @@ impl RawDevice {
         unsafe { call!(self.table, trim(self.handle)) }
     }
 
-    /// # Safety
-    /// The pages stay mapped until they are unregistered or the device is closed.
-    pub(crate) unsafe fn register(&self, address: usize, bytes: usize) -> Result<()> {
-        let memory = address as *mut c_void;
-        // SAFETY: the caller's promise.
-        unsafe { call!(self.table, register_host_memory(self.handle, memory, bytes as u64)) }
+    /// Lets the device reach the pages by DMA. Where it can't, copies of them are ordinary ones.
+    pub(crate) fn register(&self, pages: &Arc<Pages>) {
+        let (memory, bytes) = (pages.as_ptr().cast(), pages.len() as u64);
+        let mut registered = self.registered.lock();
+        // SAFETY: `registered` keeps the pages mapped until they are unregistered.
+        match unsafe { call!(self.table, register_host_memory(self.handle, memory, bytes)) } {
+            Ok(()) => _ = registered.insert(pages.address(), pages.clone()),
+            Err(error) => tracing::debug!("{bytes} bytes of host memory stay ordinary: {error}"),
+        }
     }
 
-    /// # Safety
-    /// No copy of that memory is in progress.
-    pub(crate) unsafe fn unregister(&self, address: usize) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { call!(self.table, unregister_host_memory(self.handle, address as *mut c_void)) }
+    /// Undoes `register`, once no copy of the pages is in progress.
+    pub(crate) fn unregister(&self, address: usize) {
+        let mut registered = self.registered.lock();
+        let Some(pages) = registered.get(&address) else { return };
+        let memory = pages.as_ptr().cast();
+        // SAFETY: the pages are registered.
+        match unsafe { call!(self.table, unregister_host_memory(self.handle, memory)) } {
+            Ok(()) => _ = registered.remove(&address),
+            Err(error) => {
+                tracing::debug!("host memory stays mapped until its device closes: {error}")
+            }
+        }
+    }
+
+    /// Makes `wanted` the pages that are registered.
+    pub(crate) fn register_only(&self, wanted: &PagesByAddress) {
+        let registered = self.registered.lock().clone();
+        for &address in registered.keys().filter(|address| !wanted.contains_key(address)) {
+            self.unregister(address);
+        }
+        for pages in wanted.values().filter(|pages| !registered.contains_key(&pages.address())) {
+            self.register(pages);
+        }
     }
 
     pub(crate) fn create_program(&self, format: u32, code: &[u8]) -> Result<MaarProgram> {

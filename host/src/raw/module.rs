@@ -23,6 +23,11 @@ impl Settings {
         self.0.extend(others.0);
     }
 
+    pub(crate) fn pairs(&self) -> Vec<(String, String)> {
+        let text = |text: &CString| text.to_string_lossy().into_owned();
+        self.0.iter().map(|(key, value)| (text(key), text(value))).collect()
+    }
+
     /// The C form, which borrows the text.
     fn as_raw(&self) -> Vec<MaarSetting> {
         self.0

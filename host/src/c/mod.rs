@@ -1,0 +1,41 @@
+//! The C API. `include/maar.h` is generated from the two modules below; a test keeps it current.
+//!
+//! Each function's safety rule is the header's: pointers are null or valid for what they name.
+#![allow(clippy::missing_safety_doc, unreachable_pub)]
+
+mod device;
+mod process;
+
+use crate::abi::*;
+use crate::{Result, catch};
+use std::ffi::{CStr, CString, OsStr, c_char};
+use std::os::unix::ffi::OsStrExt;
+
+/// Runs a function's body, and reports its error or panic.
+///
+/// # Safety
+/// `error` is null or writable.
+#[inline]
+unsafe fn entry(error: *mut MaarError, body: impl FnOnce() -> Result<()>) -> MaarStatus {
+    let Err(failure) = catch(body) else { return MAAR_OK };
+    // SAFETY: the caller's promise.
+    unsafe { read::report(error, &failure.message) };
+    failure.status
+}
+
+/// A path, which need not be UTF-8.
+///
+/// # Safety
+/// `pointer` is null, or a C string that lives for `'a`.
+unsafe fn path<'a>(pointer: *const c_char, what: &str) -> Result<&'a OsStr> {
+    if pointer.is_null() {
+        return Err(read::BadArgument(format!("{what} is null")).into());
+    }
+    // SAFETY: the caller's promise.
+    Ok(OsStr::from_bytes(unsafe { CStr::from_ptr(pointer) }.to_bytes()))
+}
+
+/// Paths, JSON and what came from C have no NUL.
+fn c_string(text: impl Into<Vec<u8>>) -> CString {
+    CString::new(text).unwrap_or_default()
+}

@@ -1,0 +1,131 @@
+//! Streams spans to a file in the Trace Event format, which Perfetto opens.
+
+use crate::abi::*;
+use crate::linux::threads;
+use crate::{Error, Result};
+use parking_lot::Mutex;
+use std::fmt::{Arguments, Display, Write};
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+/// Follows every write and is overwritten by the next, so the file is always whole JSON.
+const ENDING: &str = "\n]}\n";
+const BUFFER_BYTES: usize = 256 << 10;
+/// A device's track is a thread with a number above any that the kernel gives out.
+const FIRST_DEVICE_TRACK: u64 = 1 << 23;
+
+pub(crate) struct Timeline {
+    path: PathBuf,
+    process: u32,
+    output: Mutex<Output>,
+}
+
+struct Output {
+    file: File,
+    /// Where the ending begins.
+    written: u64,
+    pending: String,
+    failure: Option<Error>,
+}
+
+struct Microseconds(u64);
+
+impl Display for Microseconds {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{}.{:03}", self.0 / 1000, self.0 % 1000)
+    }
+}
+
+fn quoted(text: &str) -> serde_json::Value {
+    text.into()
+}
+
+impl Timeline {
+    pub(super) fn create(path: &Path) -> Result<Self> {
+        let file =
+            File::create(path).map_err(|cause| Error::io("write a timeline to", path, cause))?;
+        let process = std::process::id();
+        let program = std::env::current_exe().unwrap_or_default();
+        let program = quoted(&program.file_name().unwrap_or_default().to_string_lossy());
+        let pending = format!(
+            "{{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n\
+             {{\"pid\":{process},\"ph\":\"M\",\"name\":\"process_name\",\"args\":{{\"name\":{program}}}}}"
+        );
+        let output = Mutex::new(Output { file, written: 0, pending, failure: None });
+        let timeline = Self { path: path.into(), process, output };
+        timeline.flush()?;
+        Ok(timeline)
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(super) fn name_device(&self, device: u64, name: &str) {
+        let name = quoted(&format!("GPU: {name}"));
+        let fields = format_args!(r#""ph":"M","name":"thread_name","args":{{"name":{name}}}"#);
+        self.event(FIRST_DEVICE_TRACK + device, fields);
+    }
+
+    /// A call that this thread made.
+    pub(super) fn call(&self, name: &str, begin_ns: u64, end_ns: u64) {
+        let (ts, dur) = (Microseconds(begin_ns), Microseconds(end_ns - begin_ns));
+        let fields = format_args!(r#""ph":"X","cat":"call","name":"{name}","ts":{ts},"dur":{dur}"#);
+        self.event(threads::id().into(), fields);
+    }
+
+    pub(super) fn span(&self, device: u64, span: &MaarSpan, name: &str) {
+        let (category, track) = match span.kind {
+            MAAR_SPAN_KERNEL => ("kernel", FIRST_DEVICE_TRACK + device),
+            MAAR_SPAN_COPY => ("copy", FIRST_DEVICE_TRACK + device),
+            MAAR_SPAN_SUBMIT => ("submit", threads::id().into()),
+            MAAR_SPAN_WAIT => ("wait", threads::id().into()),
+            MAAR_SPAN_HOST_COPY => ("host_copy", threads::id().into()),
+            _ => return,
+        };
+        let MaarSpan { begin_ns, end_ns, bytes, ticket, .. } = *span;
+        let (ts, dur) = (Microseconds(begin_ns), Microseconds(end_ns.saturating_sub(begin_ns)));
+        let name = quoted(name);
+        let time = format_args!(r#""ts":{ts},"dur":{dur}"#);
+        let args = format_args!(r#""args":{{"batch":{ticket},"bytes":{bytes}}}"#);
+        self.event(
+            track,
+            format_args!(r#""ph":"X","cat":"{category}","name":{name},{time},{args}"#),
+        );
+    }
+
+    fn event(&self, track: u64, fields: Arguments) {
+        let (mut output, process) = (self.output.lock(), self.process);
+        // Writing to a string can't fail.
+        let _ = write!(output.pending, ",\n{{\"pid\":{process},\"tid\":{track},{fields}}}");
+        if output.pending.len() >= BUFFER_BYTES {
+            self.write(&mut output);
+        }
+    }
+
+    /// Writes the events so far, and says if any were lost.
+    pub(crate) fn flush(&self) -> Result<()> {
+        let mut output = self.output.lock();
+        self.write(&mut output);
+        output.failure.clone().map_or(Ok(()), Err)
+    }
+
+    fn write(&self, Output { file, written, pending, failure }: &mut Output) {
+        // In a forked child, the file is the parent's.
+        if !pending.is_empty() && failure.is_none() && self.process == std::process::id() {
+            pending.push_str(ENDING);
+            match file.write_all_at(pending.as_bytes(), *written) {
+                Ok(()) => *written += (pending.len() - ENDING.len()) as u64,
+                Err(cause) => {
+                    // The earlier events still fit, with their ending.
+                    let _ = file
+                        .set_len(*written)
+                        .and_then(|()| file.write_all_at(ENDING.as_bytes(), *written));
+                    *failure = Some(Error::io("write a timeline to", &self.path, cause));
+                }
+            }
+        }
+        pending.clear();
+    }
+}

@@ -1,0 +1,128 @@
+//! A device of the new build, on its way to taking an old one's place.
+
+use super::contents::{self, Move};
+use crate::abi::*;
+use crate::device::state::{Marked, Source, State};
+use crate::linux::pages::PagesByAddress;
+use crate::raw::RawDevice;
+use crate::stats::Carried;
+use crate::{Buffer, Kernel, Program, Result};
+use std::collections::{BTreeMap, VecDeque};
+
+pub(super) struct Successor {
+    raw: RawDevice,
+    index: u32,
+    programs: BTreeMap<Program, Built>,
+}
+
+struct Built {
+    program: MaarProgram,
+    /// In the order of the source's kernels, to which more may have been added since.
+    kernels: Vec<(Kernel, MaarKernel)>,
+}
+
+/// What changes in a device's state at the switch.
+pub(super) struct Handover {
+    buffers: Vec<(Buffer, MaarBuffer)>,
+    marks: VecDeque<Marked>,
+    last_ticket: MaarTicket,
+    carried: Carried,
+}
+
+impl Successor {
+    pub(super) fn new(raw: RawDevice, index: u32) -> Self {
+        Self { raw, index, programs: BTreeMap::new() }
+    }
+
+    /// Makes its programs, kernels and registered memory these.
+    pub(super) fn catch_up(
+        &mut self,
+        sources: &BTreeMap<Program, Source>,
+        host_memory: &PagesByAddress,
+    ) -> Result<()> {
+        let (kept, gone): (_, BTreeMap<_, _>) = std::mem::take(&mut self.programs)
+            .into_iter()
+            .partition(|(p, _)| sources.contains_key(p));
+        self.programs = kept;
+        gone.values().try_for_each(|built| self.raw.destroy_program(built.program))?;
+
+        for (&handle, source) in sources {
+            let mut built = match self.programs.remove(&handle) {
+                Some(built) => built,
+                None => Built {
+                    program: self.raw.create_program(source.format, &source.code)?,
+                    kernels: Vec::new(),
+                },
+            };
+            for kernel in &source.kernels[built.kernels.len()..] {
+                let target =
+                    self.raw.create_kernel(built.program, &kernel.name, &kernel.parameters)?;
+                built.kernels.push((kernel.handle, target));
+            }
+            self.programs.insert(handle, built);
+        }
+        self.raw.register_only(host_memory);
+        Ok(())
+    }
+
+    /// Completes the old device's work and copies its buffers, without changing them.
+    pub(super) fn receive(&mut self, old: &State) -> Result<Handover> {
+        let last_ticket = old.raw.drain()?;
+        let counted = old.counters().unwrap_or_default();
+        let timed = |marked: &Marked| match *marked {
+            Marked::Pending(mark) => old.raw.mark_time(mark).map(Marked::At),
+            Marked::At(time) => Ok(Marked::At(time)),
+        };
+        let marks = old.marks.lock().recent.iter().map(timed).collect::<Result<_>>()?;
+
+        let (mut buffers, mut moves, mut freed_roots) = (Vec::new(), Vec::new(), Vec::new());
+        for family in old.buffers.families() {
+            let root = self.raw.allocate(family.bytes, 0)?;
+            if family.root_is_live() {
+                buffers.push((family.root, root));
+            } else {
+                freed_roots.push(root);
+            }
+            for view in family.views() {
+                buffers.push((view.handle, self.raw.view(root, view.offset, view.bytes)?));
+            }
+            moves.extend(family.contents().map(|(member, range)| Move {
+                source: member.target,
+                target: root,
+                shift: member.offset,
+                range,
+            }));
+        }
+        contents::transfer(&old.raw, &self.raw, moves)?;
+        freed_roots.into_iter().try_for_each(|root| self.raw.free(root))?;
+        // A fault in the copies must come out while the old contents still exist.
+        self.raw.drain()?;
+
+        if let Some((sink, flags)) = &old.command_log {
+            self.raw.set_command_sink(Some(sink.clone()), *flags)?;
+        }
+        let carried = Carried::new(counted, self.raw.counters().unwrap_or_default());
+        Ok(Handover { buffers, marks, last_ticket, carried })
+    }
+
+    /// Trades places with the old device.
+    pub(super) fn take_over(&mut self, state: &mut State, handover: Handover) {
+        if state.observers.is_timing() {
+            state.observers.listen(&mut self.raw, state.id);
+        }
+        std::mem::swap(&mut state.raw, &mut self.raw);
+        for (buffer, target) in handover.buffers {
+            state.buffers.retarget(buffer, target);
+        }
+        for (program, built) in &self.programs {
+            state.programs.retarget(program.0, built.program);
+            for &(kernel, target) in &built.kernels {
+                state.kernels.retarget(kernel.0, target);
+            }
+        }
+        state.index = Some(self.index);
+        state.marks.get_mut().recent = handover.marks;
+        state.ticket_base += handover.last_ticket;
+        state.carried = handover.carried;
+    }
+}
