@@ -7,6 +7,7 @@ mod config;
 mod conform;
 mod devices;
 mod installation;
+mod run;
 mod traces;
 
 use std::process::ExitCode;
@@ -34,6 +35,7 @@ Exit status: 0 for success, 1 for a check that failed, 2 for an error.
 
 #[derive(Subcommand)]
 enum Command {
+    Run(run::Args),
     Devices(devices::Args),
     Replay(traces::replay::Args),
     Show(traces::show::Args),
@@ -51,6 +53,8 @@ enum Verdict {
     Passed,
     /// Exit status 1: a mismatch or a failed case, which the subcommand has printed.
     Failed,
+    /// The status of the command that `maar run` ran.
+    Status(u8),
 }
 
 fn main() -> ExitCode {
@@ -59,6 +63,7 @@ fn main() -> ExitCode {
     unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
 
     let result = match Cli::parse().command {
+        Command::Run(args) => run::main(args),
         Command::Devices(args) => devices::main(args),
         Command::Replay(args) => traces::replay::main(args),
         Command::Show(args) => traces::show::main(args),
@@ -71,6 +76,7 @@ fn main() -> ExitCode {
     match result {
         Ok(Verdict::Passed) => ExitCode::SUCCESS,
         Ok(Verdict::Failed) => ExitCode::from(1),
+        Ok(Verdict::Status(status)) => ExitCode::from(status),
         Err(error) => {
             eprintln!("maar: {error:#}");
             ExitCode::from(2)
