@@ -69,13 +69,13 @@ def measure(on_device: Compiled, on_cpu: Compiled, width: int, height: int, call
     return {"value": seconds}
 
 
-def driver_calls(runtime: str) -> int:
+def downloaded_bytes(runtime: str) -> int:
     """Maar's count, which shows that Maar and not the stock runtime did the work."""
     if runtime != "maar":
         return 0
     import maar
 
-    return int(maar.stats().get("driver_calls", 0))
+    return int(maar.stats().get("downloaded_bytes", 0))
 
 
 def main(runtime: str, api: str, *names: str) -> None:
@@ -84,10 +84,10 @@ def main(runtime: str, api: str, *names: str) -> None:
     print("@ready", flush=True)
     for name, *sizes in map(str.split, sys.stdin):
         on_device, on_cpu = compiled[name]
-        before = driver_calls(runtime)
+        before = downloaded_bytes(runtime)
         try:
             figures = measure(on_device, on_cpu, *map(int, sizes))
-            figures["driver_calls"] = driver_calls(runtime) - before
+            figures["downloaded_bytes"] = downloaded_bytes(runtime) - before
         except (Failure, hl.HalideError) as error:
             print("\n@failed", *str(error).split(), flush=True)
         else:

@@ -139,7 +139,8 @@ class Race:
         small = self._settings.small or (self._on_cpu and workload.suite in ("applications", "jit"))
         sizes = workload.small_sizes if small else workload.sizes
         figures = worker.ask(" ".join([workload.request, *map(str, sizes)]))
-        if contender.runtime == "maar" and not figures.get("driver_calls"):
+        # Every workload downloads a result to check it.
+        if contender.runtime == "maar" and not figures.get("downloaded_bytes"):
             raise Failure("Maar's counters didn't move, so another runtime did the work")
         return figures
 

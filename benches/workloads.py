@@ -95,7 +95,7 @@ _GROWTH = [
         "growth",
         request,
         (usual * scale,),
-        (scale,),
+        (3,),
         f"{usual * scale:,} {things}",
         (MAAR_VULKAN,),
         suffix=f"_x{scale}",

@@ -54,8 +54,8 @@ int serve_with_counters(Workloads workloads) {
     for (auto &[name, workload] : workloads) {
         workload = [measure = workload](const Sizes &sizes) {
             Figures before = counters(), figures = measure(sizes), after = counters();
-            for (const char *total :
-                 {"dispatches", "barriers", "submits", "reused_submits", "waits", "driver_calls"}) {
+            for (const char *total : {"dispatches", "barriers", "submits", "reused_submits",
+                                      "waits", "driver_calls", "downloaded_bytes"}) {
                 if (after.count(total)) figures[total] = after[total] - before[total];
             }
             return figures;

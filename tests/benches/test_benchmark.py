@@ -35,7 +35,7 @@ def test_every_compiled_workload_is_right_under_maar_and_the_floor(bench):
             assert results.figure(workload.name, "maar-vulkan") > 0
             assert workload.title in output
     assert results.figure("sweep", "floor-vulkan") > 0
-    assert results.figure("programs_x100", "maar-vulkan", "dispatches") > 200
+    assert results.figure("programs_x100", "maar-vulkan", "dispatches") > 2000
     assert "splat" in results.kernels["bilateral_grid"]["maar-vulkan"]
 
 
