@@ -12,6 +12,7 @@ const SLAB_BYTES: u64 = 32 << 20;
 /// The settings that shape the pool.
 pub(super) struct Policy {
     pub(super) slab_bytes: u64,
+    slab_min: u64,
     slab_max: u64,
     slab_limit: u64,
     pool_limit: u64,
@@ -32,6 +33,7 @@ impl Policy {
         Ok(Self {
             // Under a tight limit, small buffers' slabs must leave room for large ones.
             slab_bytes: SLAB_BYTES.min(pool_limit / 4).clamp(slab_min, slab_max),
+            slab_min,
             slab_max,
             slab_limit: limit("slab_limit")?,
             pool_limit,
@@ -154,7 +156,7 @@ impl<B: Backend> Device<B> {
         // Unused slabs are kept for speed, up to a quarter over the peak and one slab.
         let peak = state.counters.peak_live_bytes.max(state.counters.live_bytes + bytes);
         let allowed = peak + peak / 4 + self.memory_policy.slab_bytes;
-        let slab_bytes = state.pool.slab_size(size);
+        let slab_bytes = state.pool.slab_size(size).max(self.memory_policy.slab_min);
         let excess = (state.counters.pooled_bytes + slab_bytes).saturating_sub(allowed);
         if excess > 0 {
             self.release_slabs(state, excess)?;

@@ -1,0 +1,118 @@
+//! How many submits, barriers and allocations the common patterns take.
+
+use crate::support::*;
+use maar_host::abi;
+use std::time::{Duration, Instant};
+
+#[test]
+fn a_thousand_dependent_launches_share_a_few_submits() {
+    let device = open_exact("null", &[]);
+    let (add, buffer) = (Add::new(&device).unwrap(), device.allocate(256).unwrap());
+    let [submits, barriers, waits, compilations] = growth(&device, ["submits", "barriers", "waits", "compilations"], || {
+        (0..1000).for_each(|i| add.run(&device, buffer, buffer, 64, i).unwrap());
+        device.sync().unwrap();
+    });
+    assert!(submits <= 12, "{submits}");
+    assert_eq!([barriers, waits, compilations], [999, 1, 1]);
+}
+
+#[test]
+fn launches_that_share_only_an_input_need_no_barrier() {
+    let device = open_exact("null", &[]);
+    let (add, input) = (Add::new(&device).unwrap(), device.allocate(256).unwrap());
+    let outputs = device.allocate(500 * 100).unwrap();
+    for i in 0..500 {
+        add.run(&device, input, device.view(outputs, i * 100, 100).unwrap(), 25, 1).unwrap();
+    }
+    device.sync().unwrap();
+    assert_eq!([counter(&device, "dispatches"), counter(&device, "barriers")], [500, 0]);
+}
+
+#[test]
+fn a_small_round_trip_is_one_submit() {
+    for off in FALLBACKS {
+        let device = open_exact("vulkan", &[("disable", off)]);
+        let (add, target) = (Add::new(&device).unwrap(), device.allocate_zeroed(4096).unwrap());
+        let source = upload(&device, &bytes_of(0..1024));
+        add.run(&device, source, target, 1024, 5).unwrap();
+        assert_eq!(read_words(&device, target, 1024), Vec::from_iter(5..1029));
+        assert_eq!([counter(&device, "submits"), counter(&device, "waits")], [1, 1]);
+    }
+}
+
+#[test]
+fn repeated_work_reuses_its_commands_and_sees_new_data() {
+    for off in &FALLBACKS[..3] {
+        let device = open_exact("vulkan", &[("disable", off)]);
+        let (add, buffer) = (Add::new(&device).unwrap(), device.allocate(4).unwrap());
+        let round = |value: i32, addend: i32| {
+            device.write(&value.to_ne_bytes(), buffer, &whole(4)).unwrap();
+            add.run(&device, buffer, buffer, 1, addend).unwrap();
+            assert_eq!(read_words(&device, buffer, 1), [value + addend]);
+        };
+        (0..10).for_each(|value| round(value, 1));
+        assert_eq!(counter(&device, "reused_submits"), 8);
+        round(0, 2);
+        // New objects may take the ids of old ones, so a trim ends all reuse.
+        device.trim().unwrap();
+        round(0, 1);
+        assert_eq!(counter(&device, "reused_submits"), 8);
+    }
+}
+
+#[test]
+fn work_starts_when_the_host_stops_calling() {
+    let device = open("null", &[]);
+    let (add, buffer) = (Add::new(&device).unwrap(), device.allocate(4).unwrap());
+    for submits in 1..=3 {
+        add.run(&device, buffer, buffer, 1, 1).unwrap();
+        let start = Instant::now();
+        while counter(&device, "submits") < submits {
+            assert!(start.elapsed() < Duration::from_secs(60), "the batch was never submitted");
+            // Long enough for the timer to fall asleep between rounds.
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    }
+}
+
+#[test]
+fn a_producer_that_runs_ahead_is_held_back() {
+    let device = open_exact("null", &[]);
+    let (add, buffer) = (Add::new(&device).unwrap(), device.allocate(4).unwrap());
+    (0..20_000).for_each(|_| add.run(&device, buffer, buffer, 1, 1).unwrap());
+    assert!(counter(&device, "submits") - counter(&device, "waits") <= 16);
+}
+
+#[test]
+fn threads_keep_their_own_order() {
+    for off in &FALLBACKS[..3] {
+        let device = open("vulkan", &[("disable", off)]);
+        let add = Add::new(&device).unwrap();
+        std::thread::scope(|scope| {
+            for thread in 0..6 {
+                let device = &device;
+                scope.spawn(move || {
+                    for round in 0..10 {
+                        let words = 1 << (thread * 3);
+                        let buffer = upload(device, &bytes_of([round]).repeat(words));
+                        (0..8).for_each(|_| add.run(device, buffer, buffer, words as i32, 1).unwrap());
+                        assert!(download(device, buffer, words * 4) == bytes_of([round + 8]).repeat(words));
+                        device.free(buffer).unwrap();
+                    }
+                });
+            }
+        });
+    }
+}
+
+#[test]
+fn marks_are_in_order_and_a_ticket_must_exist() {
+    let device = open("vulkan", &[]);
+    let (add, buffer) = (Add::new(&device).unwrap(), device.allocate_zeroed(1 << 18).unwrap());
+    let before = device.mark().unwrap();
+    add.run(&device, buffer, buffer, 1 << 16, 1).unwrap();
+    let after = device.mark().unwrap();
+    assert!(device.mark_time(after).unwrap() > device.mark_time(before).unwrap());
+    let other = open("vulkan", &[]);
+    assert_eq!(other.wait(device.flush().unwrap(), None).unwrap_err().status, abi::MAAR_INVALID_ARGUMENT);
+}

@@ -1,0 +1,9 @@
+//! Tests of the core and its plugins, through the host and the vtable.
+
+mod batching;
+mod copies;
+mod faults;
+mod hazards;
+mod kernels;
+mod memory;
+mod support;
