@@ -13,6 +13,7 @@ use crate::Verdict;
 #[derive(clap::Args)]
 #[command(after_help = "\
 Example:
+  maar devices
   HL_GPU_DEVICE=1 HL_JIT_TARGET=host-vulkan-vk_v13 maar run -- python app.py
 
 Exit status: 0, or 1 if there is no device.")]

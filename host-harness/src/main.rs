@@ -8,6 +8,7 @@ mod conform;
 mod devices;
 mod installation;
 mod run;
+mod soak;
 mod traces;
 
 use std::process::ExitCode;
@@ -43,6 +44,7 @@ enum Command {
     Shrink(traces::shrink::Args),
     Snapshot(traces::snapshot::Args),
     Conform(conform::Args),
+    Soak(soak::Args),
     Config(config::Args),
 }
 
@@ -71,6 +73,7 @@ fn main() -> ExitCode {
         Command::Shrink(args) => traces::shrink::main(args),
         Command::Snapshot(args) => traces::snapshot::main(args),
         Command::Conform(args) => conform::main(args),
+        Command::Soak(args) => soak::main(args),
         Command::Config(args) => config::main(args),
     };
     match result {
