@@ -7,15 +7,15 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from .build import PACKAGE, build_workers, worker_name
+from .build import PACKAGE, build_workers
 from .errors import Problem
 from .installation import Installation, has_cuda_driver
 from .pack import PACKED_WORKERS, pack
 from .page import update_page
-from .race import Entry, Race, Settings, entries_of
+from .race import Race, Settings
 from .results import Results
 from .tables import report
-from .workloads import CONTENDERS, SUITES, WORKLOADS, Contender, Workload
+from .workloads import CONTENDERS, SUITES, WORKLOADS, Contender, Entry, Workload, entries_of
 
 BUILD_FOLDER = Path(os.environ.get("CARGO_TARGET_DIR", PACKAGE.parent / "target"), "benches")
 
@@ -26,29 +26,31 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
         description="Measure Maar beside Halide's stock runtimes and the bare drivers.",
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-
-    run = commands.add_parser(
-        "run",
-        help="run the benchmark (the default)",
-        description="Exits with 1 if Maar gave a wrong result or crashed. A missed target is "
-        "only reported.",
-        epilog=f"Workloads: {', '.join(WORKLOADS)}.",
-    )
-    run.set_defaults(action=run_benchmark)
-    run.add_argument(
+    selection = argparse.ArgumentParser(add_help=False)
+    selection.add_argument(
         "-w",
         "--workloads",
         nargs="+",
         metavar="NAME",
         help=f"suites ({', '.join(SUITES)}), workloads, or the start of their names",
     )
-    run.add_argument(
+    selection.add_argument(
         "-c",
         "--contenders",
         nargs="+",
         metavar="NAME",
-        help=f"{', '.join(CONTENDERS)}, or one half of a name. Default: all that can run here",
+        help=f"{', '.join(CONTENDERS)}, or one half of a name",
     )
+
+    run = commands.add_parser(
+        "run",
+        parents=[selection],
+        help="run the benchmark (the default)",
+        description="Exits with 1 if Maar gave a wrong result or crashed. A missed target is "
+        "only reported.",
+        epilog=f"Workloads: {', '.join(WORKLOADS)}.",
+    )
+    run.set_defaults(action=run_benchmark)
     run.add_argument("-r", "--rounds", type=positive, default=3, help="default: 3")
     run.add_argument(
         "--milliseconds", type=positive, default=100, help="for each measurement; default: 100"
@@ -64,7 +66,9 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     run.add_argument("--small", action="store_true", help="tiny sizes, to see that all works")
     run.add_argument("-o", "--output", type=Path, default=Path("bench.json"), metavar="FILE")
 
-    packer = commands.add_parser("pack", help="pack it for a machine that has no build tools")
+    packer = commands.add_parser(
+        "pack", parents=[selection], help="pack it for a machine that has no build tools"
+    )
     packer.set_defaults(action=pack_benchmark)
     packer.add_argument("folder", type=Path)
 
@@ -111,13 +115,25 @@ def choose_contenders(words: Sequence[str] | None, maar: Installation) -> list[C
     for each in everyone:
         if words and not {each.base, each.runtime, each.api} & set(words):
             continue
-        if each.api == "cuda" and not has_cuda_driver():
-            print(f"Left out: {each.name}, since there is no CUDA driver.", file=sys.stderr)
-        elif each.runtime == "maar" and not maar.has_plugin(each.api):
+        if each.runtime == "maar" and not maar.has_plugin(each.api):
             print(f"Left out: {each.name}, since its plugin is not built.", file=sys.stderr)
         else:
             chosen.append(each)
     return chosen
+
+
+def with_a_driver(contenders: list[Contender]) -> list[Contender]:
+    if any(each.api == "cuda" for each in contenders) and not has_cuda_driver():
+        print("Left out: CUDA, since there is no driver.", file=sys.stderr)
+        return [each for each in contenders if each.api != "cuda"]
+    return contenders
+
+
+def choose_entries(words: Sequence[str] | None, contenders: Sequence[Contender]) -> list[Entry]:
+    entries = list(entries_of(choose_workloads(words), contenders))
+    if not entries:
+        raise Problem("none of these contenders runs any of these workloads")
+    return entries
 
 
 def with_variants(contenders: list[Contender], variants: list[list[str]]) -> list[Contender]:
@@ -135,21 +151,21 @@ def with_variants(contenders: list[Contender], variants: list[list[str]]) -> lis
 
 
 def find_workers(entries: Sequence[Entry], maar: Installation) -> Path:
-    wanted = [(entry.suite, entry.contender) for entry in entries if entry.suite != "jit"]
     if not PACKED_WORKERS.is_dir():
-        return build_workers(wanted, maar, BUILD_FOLDER)
-    for suite, contender in wanted:
-        if not (PACKED_WORKERS / worker_name(suite, contender)).exists():
-            raise Problem(f"this pack was made without {contender.base}. Pack it again")
+        return build_workers(entries, maar, BUILD_FOLDER)
+    for program in filter(None, (entry.program for entry in entries)):
+        if not (PACKED_WORKERS / program).exists():
+            raise Problem(
+                f"this pack lacks {program}. Narrow the run with -w and -c, or pack again"
+            )
     return PACKED_WORKERS
 
 
 def run_benchmark(arguments: argparse.Namespace) -> int:
     maar = Installation.find()
-    contenders = with_variants(choose_contenders(arguments.contenders, maar), arguments.variant)
-    entries = list(entries_of(choose_workloads(arguments.workloads), contenders))
-    if not entries:
-        raise Problem("none of these contenders runs any of these workloads")
+    contenders = with_a_driver(choose_contenders(arguments.contenders, maar))
+    contenders = with_variants(contenders, arguments.variant)
+    entries = choose_entries(arguments.workloads, contenders)
     arguments.output.touch()  # Fail now, and not after the run.
     settings = Settings(
         maar=maar,
@@ -172,7 +188,9 @@ def run_benchmark(arguments: argparse.Namespace) -> int:
 
 
 def pack_benchmark(arguments: argparse.Namespace) -> int:
-    pack(arguments.folder, Installation.find(), BUILD_FOLDER)
+    maar = Installation.find()
+    entries = choose_entries(arguments.workloads, choose_contenders(arguments.contenders, maar))
+    pack(arguments.folder, entries, maar, BUILD_FOLDER)
     print(f"Copy {arguments.folder} to the other machine, and run bench.sh in it.")
     return 0
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from .errors import Problem
 from .installation import Installation
-from .workloads import WORKLOADS, Contender
+from .workloads import WORKLOADS, Contender, Entry
 
 PACKAGE = Path(__file__).resolve().parent
 NATIVE = PACKAGE / "native"
@@ -25,10 +25,6 @@ _PIPELINES = {
     "applications": (_APPLICATIONS, _APPLICATIONS),
     "growth": (["affine", "stamp"], []),
 }
-
-
-def worker_name(suite: str, contender: Contender) -> str:
-    return f"{suite}-{contender.base}"
 
 
 @dataclass(frozen=True)
@@ -125,13 +121,13 @@ class _Plan:
         flags += ["-Wl,--wrap=halide_vulkan_initialize_kernels"] if suite == "growth" else []
         return parts, flags
 
-    def worker(self, suite: str, contender: Contender) -> None:
+    def worker(self, program: str, suite: str, contender: Contender) -> None:
         if contender.runtime == "floor":
             parts, flags = self.floor_parts(contender.api)
         else:
             parts, flags = self.halide_parts(suite, contender)
         parts.append(self.compile("worker"))
-        output = self.folder / "workers" / worker_name(suite, contender)
+        output = self.folder / "workers" / program
         command = [self.compiler, *(str(part.output) for part in parts), *flags, "-ldl", "-pthread"]
         self.add(output, [*command, "-o", output], prerequisites=parts)
 
@@ -142,14 +138,12 @@ def _tool(name: str, package: str) -> str:
     return name
 
 
-def build_workers(
-    wanted: Iterable[tuple[str, Contender]], maar: Installation, folder: Path
-) -> Path:
-    """Builds the worker of each suite and contender under `folder`, and says where they are."""
+def build_workers(entries: Iterable[Entry], maar: Installation, folder: Path) -> Path:
+    """Builds the entries' programs under `folder`, and says where they are."""
     plan = _Plan(folder.resolve(), maar)
-    for suite, contender in wanted:
-        if suite in _PIPELINES:
-            plan.worker(suite, contender)
+    for entry in entries:
+        if entry.program:
+            plan.worker(entry.program, entry.suite, entry.contender)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         for depth in sorted({step.depth for step in plan.steps.values()}):
             level = [step for step in plan.steps.values() if step.depth == depth]

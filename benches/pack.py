@@ -2,13 +2,13 @@
 
 import shutil
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
-from .build import PACKAGE, build_workers, worker_name
+from .build import PACKAGE, build_workers
 from .errors import Problem
 from .installation import Installation
-from .race import entries_of
-from .workloads import CONTENDERS, WORKLOADS, Contender
+from .workloads import Entry
 
 # Where a pack keeps its workers. In a checkout there is no such folder.
 PACKED_WORKERS = PACKAGE / "workers"
@@ -24,32 +24,30 @@ exec python3 -m benches run "$@"
 """
 
 
-def pack(folder: Path, maar: Installation, build_folder: Path) -> None:
+def pack(folder: Path, entries: Sequence[Entry], maar: Installation, build_folder: Path) -> None:
     from .pipelines.applications import installed_autoscheduler  # Imports Halide.
 
+    if PACKED_WORKERS.is_dir():
+        raise Problem("a pack is made from a checkout, not from another pack")
+    if maar.folder == (folder / "lib").resolve():
+        raise Problem(f"packing would replace {maar.folder}, which is the build to be packed")
     script = folder / "bench.sh"
     if folder.is_dir() and any(folder.iterdir()) and not script.exists():
         raise Problem(f"{folder} holds other files than an earlier pack. Name an empty folder")
-    contenders = [Contender(name) for name in CONTENDERS]
-    contenders = [
-        each for each in contenders if each.runtime != "maar" or maar.has_plugin(each.api)
-    ]
-    entries = entries_of(list(WORKLOADS.values()), contenders)
-    wanted = [(entry.suite, entry.contender) for entry in entries if entry.suite != "jit"]
-    workers = build_workers(wanted, maar, build_folder)
+    workers = build_workers(entries, maar, build_folder)
 
     for part in ("benches", "maar", "lib"):
         shutil.rmtree(folder / part, ignore_errors=True)
     folder.mkdir(parents=True, exist_ok=True)
     script.write_text(_RUN)
     script.chmod(0o755)
-    ignored = shutil.ignore_patterns("__pycache__", "native", "results")
+    ignored = shutil.ignore_patterns("__pycache__", "native", "lib")
     shutil.copytree(PACKAGE, folder / "benches", ignore=ignored)
     shutil.copytree(PACKAGE.parent / "python" / "maar", folder / "maar", ignore=ignored)
     shutil.copy(installed_autoscheduler(), folder / "benches" / "pipelines")
     packed = folder / "benches" / PACKED_WORKERS.name
     packed.mkdir()
-    for suite, contender in wanted:
-        shutil.copy(workers / worker_name(suite, contender), packed)
+    for program in filter(None, (entry.program for entry in entries)):
+        shutil.copy(workers / program, packed)
     maar.copy_to(folder / "lib")
     subprocess.run(["strip", *packed.iterdir(), *(folder / "lib").iterdir()], check=True)

@@ -11,32 +11,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from .build import PACKAGE, worker_name
+from .build import PACKAGE
 from .installation import Device, Installation, stock_environment
 from .results import Results
 from .timeline import kernel_seconds
 from .worker import Failure, Figures, Worker
-from .workloads import SUITES, Contender, Workload
+from .workloads import SUITES, Contender, Entry, Workload
 
 # A stock copy that takes longer than this, as a download over Vulkan does, runs in one round only.
 SLOW_SECONDS = 2.5
-
-
-@dataclass(frozen=True)
-class Entry:
-    """A contender's part in one suite."""
-
-    suite: str
-    contender: Contender
-    workloads: Sequence[Workload]
-
-
-def entries_of(workloads: Sequence[Workload], contenders: Sequence[Contender]) -> Iterator[Entry]:
-    for suite in SUITES:
-        for contender in contenders:
-            own = [w for w in workloads if w.suite == suite and contender.base in w.contenders]
-            if own:
-                yield Entry(suite, contender, own)
 
 
 @dataclass(frozen=True)
@@ -170,12 +153,13 @@ class Race:
 
     def _spawn(self, entry: Entry, **extra: str) -> Worker:
         contender, settings = entry.contender, self._settings
-        command: list[str | Path] = [settings.workers / worker_name(entry.suite, contender)]
-        if entry.suite == "jit":
-            names = [workload.request for workload in entry.workloads]
+        command: list[str | Path]
+        if entry.program:
+            command = [settings.workers / entry.program]
+        else:
             command = [settings.maar.command, "run", "--"] if contender.runtime == "maar" else []
             command += [sys.executable, "-m", "benches.jit", contender.runtime, contender.api]
-            command += names
+            command += [workload.request for workload in entry.workloads]
         stock = stock_environment(settings.device) if contender.runtime == "stock" else {}
         return Worker(
             contender.name, command, self._environment | stock | contender.environment | extra

@@ -1,5 +1,6 @@
 """What is measured, and who takes part."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 STOCK_VULKAN, STOCK_CUDA = "stock-vulkan", "stock-cuda"
@@ -109,3 +110,25 @@ _GROWTH = [
 ]
 
 WORKLOADS = {workload.name: workload for workload in _SPEED + _APPLICATIONS + _JIT + _GROWTH}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A contender's part in one suite."""
+
+    suite: str
+    contender: Contender
+    workloads: Sequence[Workload]
+
+    @property
+    def program(self) -> str | None:
+        """The file name of its compiled worker. The JIT's worker is a script."""
+        return None if self.suite == "jit" else f"{self.suite}-{self.contender.base}"
+
+
+def entries_of(workloads: Sequence[Workload], contenders: Sequence[Contender]) -> Iterator[Entry]:
+    for suite in SUITES:
+        for contender in contenders:
+            own = [w for w in workloads if w.suite == suite and contender.base in w.contenders]
+            if own:
+                yield Entry(suite, contender, own)

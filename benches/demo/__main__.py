@@ -31,6 +31,7 @@ class Frame:
     seconds: float
     # Stock Halide can give the right picture, and then crash as it exits.
     status: int
+    messages: str
 
 
 def sharpen(
@@ -55,7 +56,9 @@ def sharpen(
         last_line = done.stderr.strip().splitlines()[-1:]
         raise Failure(": ".join([describe_exit(done.returncode), *last_line]))
     with np.load(output) as saved:
-        return Frame(saved["pixels"], float(saved["seconds"]), done.returncode)
+        return Frame(
+            saved["pixels"], float(saved["seconds"]), done.returncode, done.stdout + done.stderr
+        )
 
 
 def require_match(frame: Frame, reference: Frame) -> Frame:
@@ -108,6 +111,7 @@ def demonstrate(image: Path | None, output: Path) -> int:
         try:
             prefix: list[str | Path] = [maar.command, "run", "--stats", stats, "--"]
             frame = require_match(sharpen(source, target, prefix, {}), reference)
+            sys.stderr.write(frame.messages)
             if frame.status:
                 raise Failure(describe_exit(frame.status))
             counters = json.loads(stats.read_text())

@@ -40,12 +40,17 @@ def test_every_compiled_workload_is_right_under_maar_and_the_floor(bench):
 
 
 def test_stock_and_maar_run_side_by_side(bench):
-    workloads = ["launch_sync", "download", "matrix_product_jit"]
+    workloads = ["launch_sync", "download"]
     output = bench(*BRIEFLY, "-w", *workloads, "-c", "stock-vulkan", "maar-vulkan", env=NO_LAYER)
     assert "maar-vulkan over stock-vulkan" in output.stdout
     for workload in workloads:
         assert bench.results().figure(workload, "stock-vulkan") > 0
         assert bench.results().figure(workload, "maar-vulkan") > 0
+
+
+def test_an_application_is_right_through_the_python_jit(bench):
+    bench(*BRIEFLY, "-w", "matrix_product_jit", "-c", "maar-vulkan")
+    assert bench.results().figure("matrix_product_jit", "maar-vulkan", "downloaded_bytes") > 0
 
 
 def test_wrong_results_and_crashes_are_reported_and_the_rest_go_on(bench):
@@ -61,7 +66,7 @@ def test_wrong_results_and_crashes_are_reported_and_the_rest_go_on(bench):
 
 
 def test_a_pack_runs_elsewhere_on_the_libraries_in_it(bench, module_maar, tmp_path):
-    bench("pack", tmp_path / "made")
+    bench("pack", tmp_path / "made", "-w", "speed", "-c", "maar-vulkan", "floor")
     pack = shutil.move(tmp_path / "made", tmp_path / "moved")
     env = {"MAAR_LIBRARY_DIR": None, "PYTHONPATH": None, "CXX": "/missing"}
     argv = [pack / "bench.sh", *BRIEFLY, "-w", "round_trip", "-c", "maar-vulkan"]
