@@ -54,7 +54,9 @@ def _build(module: Any, target: Any) -> Any:
     webgpu = {"kind": "webgpu"}
     if "max_shared_memory_per_block" in tvm.target.TargetKind.options_from_name("webgpu"):
         # With no limit in the target, the device's is checked at the launch.
-        webgpu["max_shared_memory_per_block"] = target.attrs.get("max_shared_memory_per_block", 1 << 30)
+        webgpu["max_shared_memory_per_block"] = target.attrs.get(
+            "max_shared_memory_per_block", 1 << 30
+        )
     try:
         wgsl = tvm.get_global_func("target.build.webgpu")(
             tvm.IRModule(kernels, attrs=module.attrs), tvm.target.Target(webgpu)
@@ -91,7 +93,9 @@ def _prepared(name: str, kernel: Any) -> Any:
             bound[node.var] = node.value
         return node
 
-    body = _rewrite(kernel.body, prepare, tirx.FloatImm, tirx.AttrStmt, tirx.Cast, tirx.Bind, tirx.Let)
+    body = _rewrite(
+        kernel.body, prepare, tirx.FloatImm, tirx.AttrStmt, tirx.Cast, tirx.Bind, tirx.Let
+    )
     # The generator narrows all int64 to 32 bits, which suits indices but would corrupt data.
     for value in (cast.value for cast in casts):
         widened = isinstance(value, tirx.Cast) and "int" in _type(value.value)
@@ -133,7 +137,9 @@ def _holds_data(value: Any, bound: dict[Any, Any]) -> bool:
     """Whether a tensor's element flows into the value."""
     if hasattr(value, "indices"):
         return True
-    parts = [getattr(value, part, None) for part in ("a", "b", "value", "true_value", "false_value")]
+    parts = [
+        getattr(value, part, None) for part in ("a", "b", "value", "true_value", "false_value")
+    ]
     parts += [*getattr(value, "args", ()), bound.get(value)]
     return any(_holds_data(part, bound) for part in parts if isinstance(part, tvm_ffi.Object))
 
