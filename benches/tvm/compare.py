@@ -1,7 +1,7 @@
 """Times the same TVM kernels on several runtimes, interleaved, and checks every result.
 
-python benches/tvm/kernels.py FOLDER vulkan cuda
-python benches/tvm/compare.py FOLDER maar path/to/libtvm_runtime_vulkan.so cuda
+python -m benches.tvm.kernels FOLDER vulkan cuda
+python -m benches.tvm.compare FOLDER maar path/to/libtvm_runtime_vulkan.so cuda
 """
 
 import argparse
@@ -11,7 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from workloads import TITLES
+from benches.tvm.workloads import TITLES
 
 
 class Worker:
@@ -20,7 +20,7 @@ class Worker:
     def __init__(self, folder: Path, runtime: str) -> None:
         self.title = {"maar": "Maar", "cuda": "TVM CUDA"}.get(runtime, "TVM Vulkan")
         self.process = subprocess.Popen(
-            [sys.executable, Path(__file__).with_name("workloads.py"), folder, runtime],
+            [sys.executable, "-m", "benches.tvm.workloads", folder, runtime],
             env=os.environ | {"MAAR_TVM": "0"},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

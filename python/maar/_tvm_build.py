@@ -44,8 +44,9 @@ def register() -> None:
         rule = op.get_attr("webgpu.FLowerIntrinsic")
         if formula := _MORE_INTRINSICS.get(name.removeprefix("tirx.")):
             rule = tvm_ffi.convert(lambda call, formula=formula: formula(*call.args))
-        if rule is not None and op.get_attr("vulkan.FLowerIntrinsic") is None:
-            op.set_attr("vulkan.FLowerIntrinsic", rule)
+        if rule is not None:
+            # Below the default level of 10, so that a user's own rule wins.
+            op.set_attr("vulkan.FLowerIntrinsic", rule, 5)
     tvm.register_global_func("target.build.vulkan", _build)
 
 

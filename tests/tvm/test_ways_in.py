@@ -40,7 +40,6 @@ def test_tvms_own_generator_is_left_alone(maar):
         tvm.register_global_func("target.build.vulkan", lambda: "its own")
         maar.install()
         assert tvm.get_global_func("target.build.vulkan")() == "its own"
-        assert tvm.ir.Op.get("tirx.exp").get_attr("vulkan.FLowerIntrinsic") is None
         assert tvm.vulkan(0).exist
         """,
         preload=False,
