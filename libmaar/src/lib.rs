@@ -2,3 +2,4 @@
 
 use maar_halide as _;
 use maar_host as _;
+use maar_tvm as _;

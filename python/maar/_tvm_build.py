@@ -42,7 +42,7 @@ def register() -> None:
     for name in tvm.ir.Op.list_op_names():
         op = tvm.ir.Op.get(name)
         rule = op.get_attr("webgpu.FLowerIntrinsic")
-        if formula := _MORE_INTRINSICS.get(name.removeprefix("tirx.")):
+        if formula := _MORE_INTRINSICS.get(name.partition(".")[2]):
             rule = tvm_ffi.convert(lambda call, formula=formula: formula(*call.args))
         if rule is not None:
             # Below the default level of 10, so that a user's own rule wins.

@@ -34,7 +34,7 @@ def case_a_target_is_made_from_the_device():
     assert tvm.target.Target.from_device(DEVICE).attrs["supports_int64"]
     target = tvm.target.Target({"kind": "vulkan", "from_device": 0})
     assert target.attrs["device_name"] == DEVICE.device_name
-    assert target.attrs["max_num_threads"] == DEVICE.max_threads_per_block
+    assert target.attrs["max_block_size_z"] == DEVICE.max_thread_dimensions[2]
     general = {"from_device", "mattr", "keys", "tag", "device", "model", "libs", "host", "kind"}
     assert set(target.kind.options) - set(target.attrs) <= general
     assert tvm.get_global_func("device_api.vulkan.get_target_property")(DEVICE, "other") is None

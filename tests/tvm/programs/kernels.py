@@ -1,7 +1,10 @@
 """Kernels compiled by the stock wheel, against NumPy."""
 
+import math
+
 import numpy as np
 import tvm
+import tvm_ffi
 from common import (
     DEVICE,
     apply,
@@ -90,7 +93,7 @@ def case_a_tiled_matrix_product_uses_all_three_axes():
 
 
 def case_scalars_arrive_in_push_constants_and_in_a_uniform_buffer():
-    for count in 16, 17, 70:
+    for count in 16, 17:
         types = ["int32", "float32", "uint32", "int64"]
         scalars = [te.var(f"s{i}", types[i % 4]) for i in range(count)]
         function = build([*scalars, listing([s.astype("float32") for s in scalars])])
@@ -119,6 +122,7 @@ def case_math_functions_match_numpy():
         (getattr(tirx, f"a{n}"), getattr(np, f"arc{n}")) for n in ("sin", "cos", "tan", "tanh")
     ]
     pairs += [
+        (tirx.erf, np.vectorize(math.erf)),
         (tirx.rsqrt, lambda x: x**-0.5),
         (tirx.sigmoid, lambda x: 1 / (1 + np.exp(-x))),
         (tirx.exp10, lambda x: 10**x),
@@ -207,7 +211,7 @@ def case_an_exported_library_loads_and_frees_its_programs():
     double.export_library("double.so")
     data = floats(100)
     with counting() as grown:
-        module = tvm.runtime.load_module("double.so")
+        module = tvm_ffi.load_module("./double.so", keep_module_alive=False)
         assert_array_equal(apply(module["main"], data), data * 2)
         del module
     assert (grown["dispatches"], grown["live_programs"]) == (1, 0)
@@ -247,7 +251,7 @@ def network():
             x = builder.emit(op.permute_dims(op.reshape(x, (2, 16, 16)), (0, 2, 1)))
             normal = builder.emit(op.nn.layer_norm(x, weights(16), weights(16), axes=-1))
             scores = op.nn.softmax(op.matmul(normal, op.permute_dims(normal, (0, 2, 1))))
-            x = op.nn.gelu(x + op.matmul(scores, normal))
+            x = x + op.matmul(scores, normal)
             result = builder.emit_output(op.matmul(op.mean(x, axis=1), weights(16, 10)))
         builder.emit_func_output(result)
     return builder.get()

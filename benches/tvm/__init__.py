@@ -1,0 +1,1 @@
+"""The same TVM kernels, timed on several runtimes."""
