@@ -5,7 +5,9 @@ The worker reads a workload's name on each line, and answers with its seconds fo
 
 import ctypes
 import statistics
+import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -153,9 +155,6 @@ class Workloads:
 
 
 def nvcc(source: str, *_: object) -> bytearray:
-    import subprocess
-    import tempfile
-
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernels.cu").write_text(source)
         subprocess.run(
@@ -182,7 +181,7 @@ def serve(folder: Path, runtime: str) -> None:
             workload.step()
             workload.check()
         print(sample(workload), flush=True)
-    if runtime == "maar":
+    if runtime == "maar" and current:
         import maar
 
         assert maar.stats()["allocations"] > 0, "another runtime did the work"

@@ -31,22 +31,7 @@ def test_tvm_is_unchanged_until_install_and_compiles_without_a_driver(maar, entr
     )
 
 
-def test_tvms_own_generator_is_left_alone(maar):
-    maar.python(
-        """
-        import tvm
-        import maar
-
-        tvm.register_global_func("target.build.vulkan", lambda: "its own")
-        maar.install()
-        assert tvm.get_global_func("target.build.vulkan")() == "its own"
-        assert tvm.vulkan(0).exist
-        """,
-        preload=False,
-    )
-
-
-def test_the_shim_is_compiled_once_where_none_is_shipped(maar):
+def test_a_tvm_built_from_source_gets_a_shim_and_keeps_its_generator(maar):
     bare = maar.scratch / "bare"
     bare.mkdir()
     shutil.copy(maar.library_dir / "libmaar.so", bare)
@@ -57,6 +42,7 @@ def test_the_shim_is_compiled_once_where_none_is_shipped(maar):
         import maar
         from maar import _tvm
 
+        tvm.register_global_func("target.build.vulkan", lambda: "its own")
         os.environ["CXX"] = "no-such-compiler"
         try:
             maar.install()
@@ -67,12 +53,13 @@ def test_the_shim_is_compiled_once_where_none_is_shipped(maar):
         del os.environ["CXX"]
         maar.install()
         assert tvm.runtime.enabled("vulkan")
+        assert tvm.get_global_func("target.build.vulkan")() == "its own"
 
         os.environ["CXX"] = "no-such-compiler"
         assert _tvm._shim()._name.startswith(os.environ["XDG_CACHE_HOME"])
         """,
         preload=False,
-        env={"MAAR_LIBRARY_DIR": bare, "TVM_USE_RUNTIME_LIB": 1},
+        env={"MAAR_LIBRARY_DIR": bare},
     )
 
 

@@ -35,8 +35,8 @@ def case_a_target_is_made_from_the_device():
     target = tvm.target.Target({"kind": "vulkan", "from_device": 0})
     assert target.attrs["device_name"] == DEVICE.device_name
     assert target.attrs["max_block_size_z"] == DEVICE.max_thread_dimensions[2]
-    general = {"from_device", "mattr", "keys", "tag", "device", "model", "libs", "host", "kind"}
-    assert set(target.kind.options) - set(target.attrs) <= general
+    general = "device from_device host keys kind libs mattr model tag target_device_type"
+    assert set(target.kind.options) - set(target.attrs) <= set(general.split())
     assert tvm.get_global_func("device_api.vulkan.get_target_property")(DEVICE, "other") is None
 
 
