@@ -174,7 +174,7 @@ def _growth(results: Results, name: str) -> Iterator[Verdict]:
         if not (results.took_part(usual, name) and results.took_part(largest, name)):
             continue
         title = WORKLOADS[largest].title
-        flat = f"≤ {FLAT}× the cost per call at a hundredth of it"
+        flat = f"≤ {FLAT}× the cost at 1% of it"
         if results.failure(usual, name) or results.failure(largest, name):
             yield Verdict(name, title, flat, "failed", False)
             continue
@@ -183,7 +183,7 @@ def _growth(results: Results, name: str) -> Iterator[Verdict]:
         yield Verdict(name, title, flat, f"{digits(cost)}×", cost <= FLAT)
         if request == "live_buffers":
             pooled, limit = after["peak_pooled_bytes"], 1.25 * after["peak_live_bytes"] + SLAB_BYTES
-            wanted = f"pool ≤ 1.25× peak live + a slab, {limit / MIB:.0f} MiB"
+            wanted = f"≤ {limit / MIB:.0f} MiB pooled"
             yield Verdict(name, title, wanted, f"{pooled / MIB:.0f} MiB", pooled <= limit)
         if request == "queued_launches":
             more = after["host_bytes"] - before["host_bytes"]
