@@ -20,6 +20,7 @@ Usage: cargo xtask COMMAND
                    lint, rust, python
   test --gpu       Run the tests that need a real GPU
   bench [ARGS]...  Run the benchmarks; `bench --help` lists the choices
+  snapshots        Rewrite snapshots/ to what the scheduler does now
   dist             Build the wheel, the source distribution and the C SDK into dist/
 
 Debian packages come from apt-get, by sudo if need be. All else goes under target/.";
@@ -53,6 +54,12 @@ fn benchmark(module: &str, debian_packages: &[&str], arguments: &[OsString]) -> 
     run(python.env("MAAR_LIBRARY_DIR", target_dir().join("release")).args(arguments))
 }
 
+fn snapshots() -> Result<()> {
+    setup::debian_packages(&["libvulkan1", "mesa-vulkan-drivers"])?;
+    run(&mut cargo("build --workspace"))?;
+    run(cargo("test --workspace --test snapshots").env("INSTA_UPDATE", "always"))
+}
+
 fn dist() -> Result<()> {
     setup::python_packages("dist")?;
     run(setup::python("packages/dist.py").current_dir(root()))
@@ -65,6 +72,7 @@ fn dispatch(arguments: &[OsString]) -> Result<()> {
         Some("bench") => benchmark("benches", &["glslang-tools", "libvulkan-dev"], rest),
         Some("test") if rest == ["--gpu"] => test::on_gpu(),
         Some("test") => test::on_lavapipe(rest),
+        Some("snapshots") if rest.is_empty() => snapshots(),
         Some("dist") if rest.is_empty() => dist(),
         Some("help" | "--help" | "-h") => {
             println!("{USAGE}");

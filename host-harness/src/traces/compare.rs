@@ -140,7 +140,7 @@ impl Comparison {
         }
         if !known && self.element.is_none() {
             lines += "\n  The elements' type is unknown. Give it with --element.";
-        } else if self.tolerance.is_none() && element.float(0).is_some() {
+        } else if (Self { tolerance: Some(1e-2), ..*self }).tolerates(element, bits) {
             lines += "\n  Floats may differ a little between GPUs. Allow that with --tolerance.";
         }
         lines

@@ -66,8 +66,7 @@ fn parts(step: &Step) -> (&'static str, Vec<(&'static str, Value)>) {
         ),
         Call::DestroyProgram { program } => ("destroy_program", fields!(program)),
         Call::CreateKernel { program, name, parameters } => {
-            let parameters: Vec<_> =
-                parameters.iter().map(|p| [p.kind, p.location, p.bytes]).collect();
+            let parameters: Vec<_> = parameters.iter().map(parameter).collect();
             ("create_kernel", fields!(program, name, parameters))
         }
         Call::Run(launch) => {
@@ -106,6 +105,16 @@ fn parts(step: &Step) -> (&'static str, Vec<(&'static str, Value)>) {
         Call::MarkTime { mark } => ("mark_time", fields!(mark)),
         _ => ("unknown", vec![]),
     }
+}
+
+fn parameter(parameter: &MaarParameter) -> Value {
+    let kind = match parameter.kind {
+        MAAR_PARAMETER_BUFFER => "buffer",
+        MAAR_PARAMETER_SCALAR => "scalar",
+        MAAR_PARAMETER_CONSTANT => "constant",
+        _ => "unknown",
+    };
+    json!({"kind": kind, "location": parameter.location, "bytes": parameter.bytes})
 }
 
 fn geometry(region: &Region) -> Vec<(&'static str, Value)> {
@@ -151,6 +160,11 @@ pub(super) fn line(step: &Step, with_target: bool) -> String {
                 let buffers =
                     value.as_array().into_iter().flatten().map(|number| format!("#{number}"));
                 write!(line, " buffers=[{}]", buffers.collect::<Vec<_>>().join(","))
+            }
+            "parameters" => {
+                let kinds =
+                    value.as_array().into_iter().flatten().filter_map(|each| each["kind"].as_str());
+                write!(line, " parameters=[{}]", kinds.collect::<Vec<_>>().join(","))
             }
             "properties" => write!(line, " name={}", text::json(&value["name"])),
             "bytes" | "row_bytes" | "value" | "index" | "grid" => write!(line, " {key}={value}"),

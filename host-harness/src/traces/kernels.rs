@@ -6,6 +6,9 @@ use spirv::{Decoration, Op};
 
 use super::compare::Element;
 
+/// Far more buffers than any device lets a kernel take.
+pub(super) const MOST_BINDINGS: usize = 4096;
+
 /// What a kernel does with one buffer.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Access {
@@ -29,6 +32,8 @@ pub(super) fn scan(code: &[u8]) -> Option<HashMap<u32, Access>> {
     // The scalar that each type is made of.
     let mut elements = HashMap::<u32, Option<Element>>::new();
     let mut accesses = HashMap::<u32, Access>::new();
+    // What a phi takes may be defined after it.
+    let mut merged = Vec::new();
     let mut rest = words.get(5..)?;
     while let Some(first) = rest.first() {
         let (instruction, later) = rest.split_at_checked((first >> 16) as usize)?;
@@ -73,6 +78,7 @@ pub(super) fn scan(code: &[u8]) -> Option<HashMap<u32, Access>> {
             (Some(Op::Constant | Op::SpecConstant | Op::SpecConstantOp | Op::Line), _) => {}
             (Some(Op::Function | Op::LoopMerge | Op::SelectionMerge | Op::Switch), _) => {}
             (Some(Op::ExtInst), [_, _, _, _, arguments @ ..]) => written = arguments,
+            (Some(Op::Phi), _) => merged.push(operands),
             // Any other use of a pointer counts as a write.
             _ => written = operands,
         }
@@ -81,5 +87,8 @@ pub(super) fn scan(code: &[u8]) -> Option<HashMap<u32, Access>> {
             accesses.entry(*binding).and_modify(|access| access.writes = true);
         }
     }
-    Some(accesses)
+    for binding in merged.into_iter().flatten().filter_map(|id| bindings.get(id)) {
+        accesses.entry(*binding).and_modify(|access| access.writes = true);
+    }
+    Some(accesses).filter(|accesses| accesses.len() <= MOST_BINDINGS)
 }

@@ -14,7 +14,9 @@ use maar_host::abi::MAAR_PARAMETER_BUFFER;
 use maar_host::trace::{Call, Entry};
 
 use super::compare::Element;
-use super::kernels::Access;
+use super::kernels::{Access, MOST_BINDINGS};
+use super::source::PORTION;
+use super::text::short;
 
 /// How many of the latest writers of a memory are remembered.
 const WRITERS: usize = 64;
@@ -207,8 +209,11 @@ impl Device {
             Call::Read { buffer, region } => {
                 let buffer = self.buffer(*buffer)?;
                 step.uses.push(buffer.read(buffer.reach(region, Region::source_span)?));
-                let fits = data_bytes == 0 || data_bytes == region.bytes();
-                ensure!(fits, "has {data_bytes} bytes of data, not its region's");
+                // With a stride of 0, a region may be far larger than its buffer.
+                let bytes = region.bytes();
+                let fits = data_bytes == bytes
+                    || (data_bytes == 0 && bytes <= buffer.place.bytes.max(PORTION));
+                ensure!(fits, "claims {bytes} bytes, and has {data_bytes} bytes of data");
                 step.writers = buffer.writers.borrow().clone();
             }
             Call::Copy { source, target, region } => {
@@ -241,8 +246,10 @@ impl Device {
                     None => Access::UNKNOWN,
                 };
                 let buffers = parameters.iter().filter(|each| each.kind == MAAR_PARAMETER_BUFFER);
+                let count = buffers.clone().count();
+                ensure!(count <= MOST_BINDINGS, "claims a kernel of {count} buffers");
                 let accesses = buffers.map(|each| access(each.location)).collect();
-                self.kernels.insert(given, Kernel { number, name: name[..].into(), accesses });
+                self.kernels.insert(given, Kernel { number, name: short(name).into(), accesses });
                 program.kernels.push(given);
                 made = true;
             }

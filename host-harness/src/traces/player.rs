@@ -9,12 +9,12 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result, anyhow, bail};
 use maar_host::abi::*;
 use maar_host::trace::{self, Call};
-use maar_host::{Binding, Buffer, Device, Kernel, Launch, Mark, Program, Session, Ticket};
+use maar_host::{Binding, Buffer, Device, Kernel, Launch, Mark, Program, Scope, Session, Ticket};
 
 use super::model::Step;
 use super::side::Side;
 use super::source::{PORTION, Trace};
-use super::text::escaped;
+use super::text::{escaped, short};
 use super::{Failure, describe};
 
 /// The only names from a trace that choose a plugin.
@@ -49,6 +49,8 @@ pub(super) struct Options {
 
 /// All handles are the numbers of the calls that made them.
 pub(super) struct Player {
+    /// Holds all its sessions.
+    pub(super) scope: Scope,
     side: Side,
     options: Options,
     recorded_plugins: HashMap<u64, String>,
@@ -73,6 +75,7 @@ struct Open {
 impl Player {
     pub(super) fn new(side: &Side, options: Options) -> Self {
         Self {
+            scope: Scope::default(),
             side: side.clone(),
             options,
             recorded_plugins: HashMap::new(),
@@ -168,7 +171,7 @@ impl Player {
         match call {
             Call::UseModule { plugin, .. } | Call::Swap { plugin, .. } => {
                 let session = if target == 0 { number } else { target };
-                self.recorded_plugins.insert(session, plugin.to_string());
+                self.recorded_plugins.insert(session, short(plugin).to_owned());
             }
             Call::ReleaseModule => _ = self.recorded_plugins.remove(&target),
             Call::OpenDevice { index, .. }
@@ -302,7 +305,10 @@ impl Player {
         if !self.sessions.contains_key(&plugin) {
             let settings: Vec<_> =
                 self.side.settings.iter().map(|(k, v)| (&k[..], &v[..])).collect();
-            self.sessions.insert(plugin.clone(), Session::load(&plugin, &settings).map_err(plain)?);
+            self.sessions.insert(
+                plugin.clone(),
+                Session::load_in(&self.scope, &plugin, &settings).map_err(plain)?,
+            );
         }
         let session = &self.sessions[&plugin];
         let count = session.devices().map_err(plain)?.len();

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use maar_host::Region;
 use maar_host::trace::Call;
 
@@ -11,7 +11,7 @@ use super::compare::Comparison;
 use super::model::{Step, Writer};
 use super::player::{Observer, Options, Player};
 use super::side::Side;
-use super::source::Trace;
+use super::source::{Trace, is_same_file};
 use super::text::{count, escaped};
 use super::{Failure, describe, verdict};
 use crate::Verdict;
@@ -43,6 +43,9 @@ pub(crate) struct Args {
     /// Also make the calls that failed in the recording, to see whether they fail again
     #[arg(long)]
     retry: bool,
+    /// Write a timeline for ui.perfetto.dev. Commands then run one at a time
+    #[arg(long, value_name = "FILE")]
+    timeline: Option<PathBuf>,
 }
 
 pub(crate) fn main(args: Args) -> Result<Verdict> {
@@ -51,6 +54,13 @@ pub(crate) fn main(args: Args) -> Result<Verdict> {
     let warm = args.repeat.is_some_and(|runs| runs > 1);
     let mut player = Player::new(&args.side, Options { retry: args.retry, warm, unzeroed: false });
     let mut checker = Checker::new(args.comparison);
+    if let Some(timeline) = &args.timeline {
+        ensure!(
+            !is_same_file(timeline, &args.file),
+            "--timeline names the trace itself. Choose another file."
+        );
+        player.scope.start_timeline(timeline)?;
+    }
     let result = match args.repeat {
         None => run(&mut trace, &mut player, &mut checker).map(|()| Vec::new()),
         Some(runs) => time(&mut trace, &mut player, &mut checker, runs),
@@ -58,6 +68,13 @@ pub(crate) fn main(args: Args) -> Result<Verdict> {
     let calls = trace.calls();
     // This takes the progress bar off the terminal.
     drop(trace);
+    if args.timeline.is_some() {
+        // After a lost device this fails too, and the first failure says more.
+        let stopped = player.scope.stop_timeline();
+        if result.is_ok() {
+            stopped?;
+        }
+    }
     verdict(result.map(|times| {
         let names: Vec<_> = player.device_names.iter().map(|name| format!("{name:?}")).collect();
         let devices = if names.is_empty() { "no device".to_owned() } else { names.join(" and ") };

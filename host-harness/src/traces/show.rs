@@ -17,8 +17,6 @@ use crate::Verdict;
 
 /// The summary names at most this many devices, and this many kernels.
 const LISTED: usize = 1000;
-/// It cuts longer names short.
-const LONGEST_NAME: usize = 500;
 
 /// Print a trace's summary and calls, or the command stream that they turn into
 #[derive(clap::Args)]
@@ -131,7 +129,7 @@ impl Summary {
 
     fn add(&mut self, step: &Step) {
         let maar_host::trace::Entry { number, target, ref call, ref data, .. } = step.entry;
-        let short = |name: &str| name.chars().take(LONGEST_NAME).collect::<String>();
+        let short = |name: &str| text::short(name).to_owned();
         match call {
             Call::Start => self.start = Some(number),
             Call::UseModule { plugin, .. } if self.plugins.len() < LISTED => {

@@ -1,6 +1,7 @@
 //! A trace file as checked steps.
 
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -136,4 +137,10 @@ impl Trace {
 /// A file's name may come from a stranger too.
 pub(super) fn shown(path: &Path) -> String {
     text::escaped(&path.to_string_lossy())
+}
+
+pub(super) fn is_same_file(one: &Path, other: &Path) -> bool {
+    let [one, other] =
+        [one, other].map(|path| path.metadata().ok().map(|file| (file.dev(), file.ino())));
+    one.is_some() && one == other
 }

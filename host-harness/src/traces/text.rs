@@ -29,6 +29,11 @@ pub(super) fn json(value: &Value) -> String {
     out
 }
 
+/// A name cut to a length that is worth keeping in memory.
+pub(super) fn short(name: &str) -> &str {
+    name.char_indices().nth(500).map_or(name, |(end, _)| &name[..end])
+}
+
 /// "1 call", "2 calls".
 pub(super) fn count(number: u64, noun: &str) -> String {
     let plural = if noun.ends_with("ch") { "es" } else { "s" };

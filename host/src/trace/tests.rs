@@ -261,6 +261,18 @@ fn a_kill_at_any_moment_leaves_whole_calls_in_order() {
 }
 
 #[test]
+fn a_journal_keeps_the_layout_of_version_1() {
+    let mut file = b"\x89MAARTRC\r\n\x1a\n\x01\0\0\0".to_vec();
+    file.extend([0_u64, 0, 100, 0].map(u64::to_le_bytes).concat());
+    file.extend(crc32fast::hash(&file).to_le_bytes());
+    file.resize(100, 0);
+    file.extend([&1_u64.to_le_bytes()[..], &record(&[1, 25, 7])].concat());
+    file.resize(100 + 8 + 262_144, 0);
+    let read = entries(&file).unwrap();
+    assert_eq!((read.len(), &read[0].call, read[0].target), (1, &Call::Flush, 7));
+}
+
+#[test]
 fn a_torn_record_in_the_journal_ends_the_trace() {
     let (_folder, path) = scratch();
     let mut writer = Writer::create(&path).unwrap();

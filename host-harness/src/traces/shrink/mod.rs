@@ -17,7 +17,7 @@ use self::cut::Calls;
 use self::trial::{Ending, Mode};
 use super::compare::Comparison;
 use super::side::{Reference, Side};
-use super::source::{Trace, shown};
+use super::source::{Trace, is_same_file, shown};
 use super::text::{self, count};
 use crate::Verdict;
 
@@ -60,11 +60,10 @@ pub(crate) fn main(args: Args) -> Result<Verdict> {
     if let (Some(mode), Some(file)) = (args.trial, &args.trial_file) {
         return trial::main(&args, mode, file).map(|()| Verdict::Passed);
     }
-    let same = args
-        .output
-        .canonicalize()
-        .is_ok_and(|output| Some(output) == args.file.canonicalize().ok());
-    ensure!(!same, "-o names the trace itself. Choose another file.");
+    ensure!(
+        !is_same_file(&args.output, &args.file),
+        "-o names the trace itself. Choose another file."
+    );
     ensure!(
         !args.output.exists() || args.output.is_file(),
         "{} is not a regular file",

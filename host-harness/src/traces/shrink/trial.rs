@@ -98,9 +98,13 @@ pub(super) fn spawn(mode: Mode, file: &Path, limit: Option<Duration>) -> Result<
 
 /// The trial's own `main`.
 pub(super) fn main(args: &Args, mode: Mode, file: &Path) -> Result<()> {
-    // A hundred trials that crash must not leave a hundred core files.
-    // SAFETY: the limit is readable.
-    unsafe { libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 }) };
+    // A hundred trials that crash must not leave a hundred core files, and one that hangs must not
+    // outlive its parent.
+    // SAFETY: the limit is readable, and the rest are numbers.
+    unsafe {
+        libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
+        libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+    }
     let reference = args.reference.side();
     if matches!(mode, Mode::Refresh | Mode::Isolate) {
         let (mut trace, new) = (Trace::checked(file)?, file.with_extension("new"));
