@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 from .installation import Installation
@@ -19,8 +20,16 @@ PACKAGE = Path(__file__).parent
 KERNEL_TRACE = PACKAGE.parent / "snapshots/traces/ping_pong.trace"
 
 
-def run(*command: str | Path) -> tuple[str, float, float]:
-    """Gives a command's output, its seconds and its peak resident MiB."""
+@dataclass
+class Run:
+    output: str
+    seconds: float
+    cpu_seconds: float
+    peak_mib: float
+
+
+def run(*command: str | Path) -> Run:
+    """The peak is never below this script's own, which a child starts with."""
     start = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         assert process.stdout is not None
@@ -29,7 +38,8 @@ def run(*command: str | Path) -> tuple[str, float, float]:
         process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode != 0:
         raise subprocess.CalledProcessError(process.returncode, command, output)
-    return output, time.perf_counter() - start, usage.ru_maxrss / 1024
+    seconds = time.perf_counter() - start
+    return Run(output, seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 
 def build_launcher(maar: Installation, plugin: str, folder: Path) -> list[str | Path]:
@@ -38,10 +48,27 @@ def build_launcher(maar: Installation, plugin: str, folder: Path) -> list[str | 
     headers = [f"-I{PACKAGE.parent / crate / 'include'}" for crate in ("host", "plugin-abi")]
     run("cc", "-O2", source, *headers, *maar.flags("--libs"), "-o", binary)
     run(maar.command, "show", KERNEL_TRACE, "--extract", folder)
-    calls = json.loads(run(maar.command, "show", KERNEL_TRACE, "--json")[0])["calls"]
+    calls = json.loads(run(maar.command, "show", KERNEL_TRACE, "--json").output)["calls"]
     launch = next(call["arguments"] for call in calls if call["call"] == "run")
     (folder / "scalars").write_bytes(bytes.fromhex(launch["scalars"]))
     return [binary, plugin, next(folder.glob("*.spv")), launch["name"], folder / "scalars"]
+
+
+def measure(
+    maar: Installation, launcher: list[str | Path], launches: int, trace: Path
+) -> dict[str, float]:
+    plain, recorded = run(*launcher, str(launches)), run(*launcher, str(launches), trace)
+    replayed, to_ns = run(maar.command, "replay", trace), 1e9 / launches
+    return {
+        "A launch, not recorded, ns": float(plain.output),
+        "Recording adds, ns": float(recorded.output) - float(plain.output),
+        "Recording adds, CPU ns of all threads": (recorded.cpu_seconds - plain.cpu_seconds) * to_ns,
+        "Peak while recording, MiB": recorded.peak_mib,
+        "File, KB": trace.stat().st_size / 1000,
+        "Replay, ms": replayed.seconds * 1000,
+        "Replay, CPU ms": replayed.cpu_seconds * 1000,
+        "Peak while replaying, MiB": replayed.peak_mib,
+    }
 
 
 def main() -> None:
@@ -54,19 +81,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         launcher = build_launcher(maar, arguments.plugin, Path(scratch))
         trace = Path(scratch, "launches.trace")
-        print("| Launches | Launch, ns | Recorded, ns | Recording's peak MiB | File, MB ", end="")
-        print("| Replay, s | Replay's peak MiB |\n" + "|---" * 7 + "|")
-        for launches in (arguments.launches // share for share in (100, 10, 1)):
-            samples = []
-            for _ in rounds:
-                plain, _, _ = run(*launcher, str(launches))
-                recorded, _, recording_peak = run(*launcher, str(launches), trace)
-                _, seconds, peak = run(maar.command, "replay", trace)
-                size = trace.stat().st_size / 1e6
-                samples.append((float(plain), float(recorded), recording_peak, size, seconds, peak))
-            medians = map(statistics.median, zip(*samples, strict=True))
-            row = "| {:,} | {:.0f} | {:.0f} | {:.0f} | {:.2f} | {:.3f} | {:.0f} |"
-            print(row.format(launches, *medians), flush=True)
+        counts = [arguments.launches // share for share in (100, 10, 1)]
+        samples = [[measure(maar, launcher, count, trace) for _ in rounds] for count in counts]
+    print("| Launches |", *(f"{count:,} |" for count in counts))
+    print("|---" * 4 + "|")
+    for row in samples[0][0]:
+        medians = (statistics.median(each[row] for each in column) for column in samples)
+        print(f"| {row} |", *(f"{median:,.0f} |" for median in medians))
 
 
 if __name__ == "__main__":

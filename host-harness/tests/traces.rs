@@ -69,11 +69,13 @@ impl Recording {
     }
 }
 
-struct Folder(TempDir);
+/// A scratch folder, and the most memory that `maar` may take in it.
+struct Folder(TempDir, u64);
 
 impl Folder {
     fn new() -> Self {
-        Self(TempDir::new().unwrap())
+        // What docs/traces.md states.
+        Self(TempDir::new().unwrap(), 256 << 20)
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -84,11 +86,11 @@ impl Folder {
         calls(&mut Recording::new(&self.path(name), "null"));
     }
 
-    /// Runs `maar` within the memory that docs/traces.md states, and gives all that it printed.
+    /// Runs `maar`, and gives all that it printed.
     #[track_caller]
     fn maar(&self, arguments: &str, status: i32) -> String {
         let mut command = Command::new(env!("CARGO_BIN_EXE_maar"));
-        let limit = libc::rlimit { rlim_cur: 256 << 20, rlim_max: 256 << 20 };
+        let limit = libc::rlimit { rlim_cur: self.1, rlim_max: self.1 };
         // SAFETY: `setrlimit` is safe between fork and exec.
         unsafe {
             command.pre_exec(move || {
@@ -169,6 +171,22 @@ fn a_mismatch_names_the_call_the_buffer_the_element_and_the_writer() {
     folder.maar("replay a --element f32 --tolerance 1e-6", 1);
     folder.maar("replay a --element i32 --tolerance 1e-3", 1);
     folder.says("replay a --tolerance 1e-3", 1, "--element");
+}
+
+#[test]
+fn a_large_read_is_compared_to_its_last_byte() {
+    let mut folder = Folder::new();
+    // The null plugin's buffers count too.
+    folder.1 *= 2;
+    folder.record("a", |r| {
+        let mut data = vec![1; 65 << 20];
+        let (buffer, last) = (r.allocate(65 << 20), data.len() - 1);
+        data[last] = 2;
+        r.write(buffer, 0, &data);
+        data[last] = 3;
+        r.read(buffer, &data);
+    });
+    folder.says("replay a", 1, "(u8, at byte 68157439)\n  recorded: 3 (0x03)\n  replayed: 2");
 }
 
 #[test]

@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 fn a_thousand_dependent_launches_share_a_few_submits() {
     let device = open_exact("null", &[]);
     let (add, buffer) = (Add::new(&device).unwrap(), device.allocate(256).unwrap());
-    let [submits, barriers, waits, compilations] = growth(&device, ["submits", "barriers", "waits", "compilations"], || {
-        (0..1000).for_each(|i| add.run(&device, buffer, buffer, 64, i).unwrap());
-        device.sync().unwrap();
-    });
+    let [submits, barriers, waits, compilations] =
+        growth(&device, ["submits", "barriers", "waits", "compilations"], || {
+            (0..1000).for_each(|i| add.run(&device, buffer, buffer, 64, i).unwrap());
+            device.sync().unwrap();
+        });
     assert!(submits <= 12, "{submits}");
     assert_eq!([barriers, waits, compilations], [999, 1, 1]);
 }
@@ -95,8 +96,13 @@ fn threads_keep_their_own_order() {
                     for round in 0..10 {
                         let words = 1 << (thread * 3);
                         let buffer = upload(device, &bytes_of([round]).repeat(words));
-                        (0..8).for_each(|_| add.run(device, buffer, buffer, words as i32, 1).unwrap());
-                        assert!(download(device, buffer, words * 4) == bytes_of([round + 8]).repeat(words));
+                        (0..8).for_each(|_| {
+                            add.run(device, buffer, buffer, words as i32, 1).unwrap()
+                        });
+                        assert!(
+                            download(device, buffer, words * 4)
+                                == bytes_of([round + 8]).repeat(words)
+                        );
                         device.free(buffer).unwrap();
                     }
                 });
@@ -114,5 +120,8 @@ fn marks_are_in_order_and_a_ticket_must_exist() {
     let after = device.mark().unwrap();
     assert!(device.mark_time(after).unwrap() > device.mark_time(before).unwrap());
     let other = open("vulkan", &[]);
-    assert_eq!(other.wait(device.flush().unwrap(), None).unwrap_err().status, abi::MAAR_INVALID_ARGUMENT);
+    assert_eq!(
+        other.wait(device.flush().unwrap(), None).unwrap_err().status,
+        abi::MAAR_INVALID_ARGUMENT
+    );
 }

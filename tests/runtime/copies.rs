@@ -9,7 +9,14 @@ const BYTES: usize = 1 << 16;
 
 /// What the ABI says that a copy does, a byte at a time.
 fn model(source: &[u8], target: &mut [u8], region: &Region) {
-    fn walk(source: &[u8], target: &mut [u8], from: i64, to: i64, row: usize, rest: &[MaarDimension]) {
+    fn walk(
+        source: &[u8],
+        target: &mut [u8],
+        from: i64,
+        to: i64,
+        row: usize,
+        rest: &[MaarDimension],
+    ) {
         let Some((d, rest)) = rest.split_last() else {
             return target[to as usize..][..row].copy_from_slice(&source[from as usize..][..row]);
         };
@@ -17,36 +24,51 @@ fn model(source: &[u8], target: &mut [u8], region: &Region) {
             walk(source, target, from + i * d.source_stride, to + i * d.target_stride, row, rest);
         }
     }
-    walk(source, target, region.source_offset, region.target_offset, region.row_bytes as usize, &region.dimensions);
+    walk(
+        source,
+        target,
+        region.source_offset,
+        region.target_offset,
+        region.row_bytes as usize,
+        &region.dimensions,
+    );
 }
 
 /// Up to five dimensions, each side laid out in its own order, with gaps, flips and broadcasts.
 fn regions() -> impl Strategy<Value = Region> {
     let side = || (0..3i64, any::<bool>(), any::<u8>());
-    let dimension = (prop_oneof![1 => Just(0), 30 => 1..5u64], side(), side(), prop::bool::weighted(0.1));
+    let dimension =
+        (prop_oneof![1 => Just(0), 30 => 1..5u64], side(), side(), prop::bool::weighted(0.1));
     let unit = prop_oneof![Just(1), Just(4)];
-    (unit, 1..6i64, 0..9i64, 0..9i64, prop::collection::vec(dimension, 0..6)).prop_map(|(unit, row, from, to, specs)| {
-        let lay_out = |sides: Vec<(i64, bool, u8)>, mut offset: i64| {
-            let mut order: Vec<_> = (0..specs.len()).collect();
-            order.sort_by_key(|&i| sides[i].2);
-            let (mut next, mut strides) = (row * unit, vec![0; specs.len()]);
-            for i in order {
-                let (stride, extent) = (next + sides[i].0 / 2 * unit, specs[i].0.max(1) as i64);
-                strides[i] = if sides[i].1 { -stride } else { stride };
-                offset += if sides[i].1 { stride * (extent - 1) } else { 0 };
-                next = stride * extent;
+    (unit, 1..6i64, 0..9i64, 0..9i64, prop::collection::vec(dimension, 0..6)).prop_map(
+        |(unit, row, from, to, specs)| {
+            let lay_out = |sides: Vec<(i64, bool, u8)>, mut offset: i64| {
+                let mut order: Vec<_> = (0..specs.len()).collect();
+                order.sort_by_key(|&i| sides[i].2);
+                let (mut next, mut strides) = (row * unit, vec![0; specs.len()]);
+                for i in order {
+                    let (stride, extent) = (next + sides[i].0 / 2 * unit, specs[i].0.max(1) as i64);
+                    strides[i] = if sides[i].1 { -stride } else { stride };
+                    offset += if sides[i].1 { stride * (extent - 1) } else { 0 };
+                    next = stride * extent;
+                }
+                (offset, strides)
+            };
+            let (source_offset, source) = lay_out(specs.iter().map(|s| s.1).collect(), from * unit);
+            let (target_offset, target) = lay_out(specs.iter().map(|s| s.2).collect(), to * unit);
+            let dimension = |i: usize| MaarDimension {
+                extent: specs[i].0,
+                source_stride: if specs[i].3 { 0 } else { source[i] },
+                target_stride: target[i],
+            };
+            Region {
+                source_offset,
+                target_offset,
+                row_bytes: (row * unit) as u64,
+                dimensions: (0..specs.len()).map(dimension).collect(),
             }
-            (offset, strides)
-        };
-        let (source_offset, source) = lay_out(specs.iter().map(|s| s.1).collect(), from * unit);
-        let (target_offset, target) = lay_out(specs.iter().map(|s| s.2).collect(), to * unit);
-        let dimension = |i: usize| MaarDimension {
-            extent: specs[i].0,
-            source_stride: if specs[i].3 { 0 } else { source[i] },
-            target_stride: target[i],
-        };
-        Region { source_offset, target_offset, row_bytes: (row * unit) as u64, dimensions: (0..specs.len()).map(dimension).collect() }
-    })
+        },
+    )
 }
 
 /// Makes the copy in all three directions and within one buffer, through views at an odd offset.
@@ -69,7 +91,9 @@ fn check_all_ways(device: &Device, region: &Region, bytes: usize, shift: u64) {
     device.read(from, &mut read, region).unwrap();
     device.copy(from, from, region).unwrap();
     assert!(read == expected, "read {region:?}");
-    for (way, buffer, expected) in [("write", written, &expected), ("copy", copied, &expected), ("move", from, &within)] {
+    for (way, buffer, expected) in
+        [("write", written, &expected), ("copy", copied, &expected), ("move", from, &within)]
+    {
         assert!(download(device, buffer, bytes) == *expected, "{way} {region:?}");
         device.free(buffer).unwrap();
     }
@@ -99,7 +123,11 @@ fn copies_larger_than_a_chunk_match_the_model() {
         row_bytes,
         dimensions: [MaarDimension { extent, source_stride, target_stride }][..].into(),
     };
-    let regions = [Region::contiguous(1, 2, 17_000_001), rows(7680, 1080, -8192, 8192), rows(5 << 20, 3, 5 << 20, (5 << 20) + 9)];
+    let regions = [
+        Region::contiguous(1, 2, 17_000_001),
+        rows(7680, 1080, -8192, 8192),
+        rows(5 << 20, 3, 5 << 20, (5 << 20) + 9),
+    ];
     for device in all_devices().take(3) {
         regions.iter().for_each(|region| check_all_ways(&device, region, 18 << 20, 0));
     }
@@ -110,7 +138,9 @@ fn fills_of_any_alignment_touch_only_their_bytes() {
     for device in all_devices().take(3) {
         let mut expected = pattern(32, 3);
         let buffer = upload(&device, &expected);
-        for (value, (offset, bytes)) in (0..).zip((0..6).flat_map(|offset| (0..14).map(move |bytes| (offset, bytes)))) {
+        for (value, (offset, bytes)) in
+            (0..).zip((0..6).flat_map(|offset| (0..14).map(move |bytes| (offset, bytes))))
+        {
             device.fill(buffer, offset as u64, bytes as u64, value).unwrap();
             expected[offset..][..bytes].fill(value);
             assert_eq!(download(&device, buffer, 32), expected);
@@ -166,7 +196,12 @@ fn a_copy_that_leaves_its_buffer_is_refused_and_changes_nothing() {
     let backwards = MaarDimension { extent: 2, source_stride: 4, target_stride: -4 };
     let endless = MaarDimension { extent: u64::MAX, source_stride: 0, target_stride: 0 };
     let strided = |d| Region { dimensions: [d][..].into(), ..whole(4) };
-    for region in [Region::contiguous(0, 1, 16), strided(backwards), strided(endless), Region::contiguous(0, u64::MAX, 1)] {
+    for region in [
+        Region::contiguous(0, 1, 16),
+        strided(backwards),
+        strided(endless),
+        Region::contiguous(0, u64::MAX, 1),
+    ] {
         let error = device.write(&[2; 16], buffer, &region).unwrap_err();
         assert_eq!(error.status, abi::MAAR_INVALID_ARGUMENT, "{error}");
     }

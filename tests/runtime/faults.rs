@@ -30,19 +30,29 @@ fn workload(device: &Device, kernels_run: bool) {
     device.free(source).unwrap();
     device.free(target).unwrap();
     again(|| device.trim());
-    assert_eq!(["live_buffers", "pooled_bytes", "staging_bytes"].map(|name| counter(device, name)), [0; 3]);
+    assert_eq!(
+        ["live_buffers", "pooled_bytes", "staging_bytes"].map(|name| counter(device, name)),
+        [0; 3]
+    );
 }
 
 /// The validation layer reports any object that is left when a device closes.
 #[test]
 fn each_driver_call_may_fail_and_the_next_try_works() {
-    for (plugin, off) in [("null", ""), ("vulkan", FALLBACKS[1]), ("vulkan", "addresses,push_descriptors,timeline,pipeline_cache")] {
+    for (plugin, off) in [
+        ("null", ""),
+        ("vulkan", FALLBACKS[1]),
+        ("vulkan", "addresses,push_descriptors,timeline,pipeline_cache"),
+    ] {
         let healthy = open_exact(plugin, &[("disable", off)]);
         workload(&healthy, plugin != "null");
         let calls = counter(&healthy, "driver_calls");
         assert!(calls >= 10, "{calls}");
         for call in 1..=calls {
-            match try_open(plugin, &[("deterministic", "1"), ("disable", off), ("fault_call", &call.to_string())]) {
+            match try_open(
+                plugin,
+                &[("deterministic", "1"), ("disable", off), ("fault_call", &call.to_string())],
+            ) {
                 Ok(device) => workload(&device, plugin != "null"),
                 Err(error) => assert!(error.message.contains("injected") && call <= 2, "{error}"),
             }
@@ -56,7 +66,10 @@ fn a_lost_device_names_its_kernels_and_a_new_one_works() {
     let buffer = device.allocate_zeroed(4).unwrap();
     Add::new(&device).unwrap().run(&device, buffer, buffer, 1, 1).unwrap();
     for error in [device.sync().unwrap_err(), device.allocate(4).unwrap_err()] {
-        assert!(error.status == abi::MAAR_DEVICE_LOST && error.message.contains("\"main\""), "{error}");
+        assert!(
+            error.status == abi::MAAR_DEVICE_LOST && error.message.contains("\"main\""),
+            "{error}"
+        );
     }
     device.free(buffer).unwrap();
     device.close().unwrap();

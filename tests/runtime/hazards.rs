@@ -53,7 +53,10 @@ fn play(device: &Device, calls: &[Call], kernels_run: bool, mut completed: impl 
     let (mut live, mut model) = (Vec::<Live>::new(), Vec::<Option<i32>>::new());
     let check = |model: &[Option<i32>], it: Live| {
         let read = read_words(device, it.buffer, it.words);
-        let agree = read.iter().zip(&model[it.start..]).all(|(&got, want)| want.is_none_or(|want| got == want));
+        let agree = read
+            .iter()
+            .zip(&model[it.start..])
+            .all(|(&got, want)| want.is_none_or(|want| got == want));
         assert!(agree || !kernels_run, "{read:?} is not {:?}", &model[it.start..][..it.words]);
     };
     for (step, call) in (0..).zip(calls) {
@@ -61,7 +64,11 @@ fn play(device: &Device, calls: &[Call], kernels_run: bool, mut completed: impl 
         match *call {
             Call::Allocate { words, zeroed } => {
                 let allocate = if zeroed { Device::allocate_zeroed } else { Device::allocate };
-                live.push(Live { buffer: allocate(device, words as u64 * 4).unwrap(), start: model.len(), words });
+                live.push(Live {
+                    buffer: allocate(device, words as u64 * 4).unwrap(),
+                    start: model.len(),
+                    words,
+                });
                 model.extend(vec![zeroed.then_some(0); words]);
             }
             Call::Flush => _ = device.flush().unwrap(),
@@ -80,7 +87,9 @@ fn play(device: &Device, calls: &[Call], kernels_run: bool, mut completed: impl 
             Call::Free(i) => device.free(live.swap_remove(i % live.len()).buffer).unwrap(),
             Call::Write(i) => {
                 let it = pick(i);
-                device.write(&bytes_of(vec![step; it.words]), it.buffer, &whole(it.words * 4)).unwrap();
+                device
+                    .write(&bytes_of(vec![step; it.words]), it.buffer, &whole(it.words * 4))
+                    .unwrap();
                 model[it.start..][..it.words].fill(Some(step));
             }
             Call::Read(i) => {
@@ -95,7 +104,9 @@ fn play(device: &Device, calls: &[Call], kernels_run: bool, mut completed: impl 
             Call::Copy(a, b) => {
                 let (from, to) = (pick(a), pick(b));
                 let words = from.words.min(to.words);
-                device.copy(from.buffer, to.buffer, &Region::contiguous(0, 0, words as u64 * 4)).unwrap();
+                device
+                    .copy(from.buffer, to.buffer, &Region::contiguous(0, 0, words as u64 * 4))
+                    .unwrap();
                 model.copy_within(from.start..from.start + words, to.start);
             }
             Call::Launch(a, b) => {
@@ -104,7 +115,10 @@ fn play(device: &Device, calls: &[Call], kernels_run: bool, mut completed: impl 
                 // A kernel whose two views overlap unevenly would race with itself.
                 if from.start == to.start || from.start.abs_diff(to.start) >= words {
                     add.run(device, from.buffer, to.buffer, words as i32, step).unwrap();
-                    (0..words).for_each(|i| model[to.start + i] = model[from.start + i].map(|word| word.wrapping_add(step)));
+                    (0..words).for_each(|i| {
+                        model[to.start + i] =
+                            model[from.start + i].map(|word| word.wrapping_add(step))
+                    });
                 }
             }
         }
@@ -143,17 +157,23 @@ fn orders_commands(command: &Value) -> bool {
 fn first_fault(stream: &[Value]) -> Option<String> {
     let number = |place: &Value, key: &str| place[key].as_u64().unwrap();
     let overlap = |a: &Value, b: &Value| {
-        a["memory"] == b["memory"] && number(a, "start") < number(b, "end") && number(b, "start") < number(a, "end")
+        a["memory"] == b["memory"]
+            && number(a, "start") < number(b, "end")
+            && number(b, "start") < number(a, "end")
     };
     for (i, later) in stream.iter().enumerate() {
         for earlier in stream[..i].iter().rev().take_while(|command| !orders_commands(command)) {
             for (a, a_writes) in accesses(earlier) {
-                if accesses(later).iter().any(|&(b, b_writes)| (a_writes || b_writes) && overlap(a, b)) {
+                if accesses(later)
+                    .iter()
+                    .any(|&(b, b_writes)| (a_writes || b_writes) && overlap(a, b))
+                {
                     return Some(format!("{earlier} races with {later}"));
                 }
             }
         }
-        let to_host = later["op"] == "copy" && later["target"]["memory"].as_str().unwrap().starts_with('r');
+        let to_host =
+            later["op"] == "copy" && later["target"]["memory"].as_str().unwrap().starts_with('r');
         let mut until_read = stream[i..].iter().take_while(|command| command["op"] != "completed");
         if to_host && !until_read.any(|command| command["reason"] == "host read") {
             return Some(format!("the host may not see {later}"));

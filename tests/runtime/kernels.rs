@@ -13,7 +13,8 @@ fn unaligned_views_and_negative_indices_work_in_every_mode() {
             let target = device.view(device.allocate(100).unwrap(), 4, 40).unwrap();
             add.run(&device, view, target, 10, 0).unwrap();
             assert_eq!(read_words(&device, target, 10), Vec::from_iter(skip..skip + 10));
-            add.run_stepping(&device, Binding { buffer: view, origin: 36 }, target, [10, -1, 0]).unwrap();
+            add.run_stepping(&device, Binding { buffer: view, origin: 36 }, target, [10, -1, 0])
+                .unwrap();
             assert_eq!(read_words(&device, target, 10), Vec::from_iter((skip..skip + 10).rev()));
         }
     }
@@ -21,7 +22,9 @@ fn unaligned_views_and_negative_indices_work_in_every_mode() {
 
 #[test]
 fn arguments_too_large_to_push_go_through_memory() {
-    let inputs: String = (1..30).map(|i| format!("layout(binding = {i}) buffer B{i} {{ int b{i}[]; }};\n")).collect();
+    let inputs: String = (1..30)
+        .map(|i| format!("layout(binding = {i}) buffer B{i} {{ int b{i}[]; }};\n"))
+        .collect();
     let sum: String = (1..30).map(|i| format!(" + b{i}[0]")).collect();
     let glsl = format!(
         "layout(binding = 0) buffer T {{ int total[]; }};
@@ -32,11 +35,18 @@ fn arguments_too_large_to_push_go_through_memory() {
     for off in FALLBACKS {
         let device = open("vulkan", &[("disable", off)]);
         let kernel = kernel(&device, &glsl, 30, 6400, 0).unwrap();
-        let bindings: Vec<Binding> = (0..30).map(|i| upload(&device, &bytes_of([i])).into()).collect();
+        let bindings: Vec<Binding> =
+            (0..30).map(|i| upload(&device, &bytes_of([i])).into()).collect();
         // Enough to go round the ring.
         for round in 0..200 {
             let scalars = bytes_of([round]).repeat(1600);
-            device.run(&Launch { bindings: &bindings, scalars: &scalars, ..Launch::new(kernel, [1; 3]) }).unwrap();
+            device
+                .run(&Launch {
+                    bindings: &bindings,
+                    scalars: &scalars,
+                    ..Launch::new(kernel, [1; 3])
+                })
+                .unwrap();
         }
         assert_eq!(read_words(&device, bindings[0].buffer, 1), [200 * 435 + 199 * 200]);
     }
@@ -59,7 +69,13 @@ fn each_specialization_is_compiled_once() {
     let device = open("vulkan", &[]);
     let (kernel, buffer) = (kernel(&device, SHAPED, 1, 0, 2).unwrap(), device.allocate(4).unwrap());
     for constants in [[8, 3], [16, 3], [8, 500]].repeat(3) {
-        device.run(&Launch { bindings: &[buffer.into()], constants: &constants, ..Launch::new(kernel, [1; 3]) }).unwrap();
+        device
+            .run(&Launch {
+                bindings: &[buffer.into()],
+                constants: &constants,
+                ..Launch::new(kernel, [1; 3])
+            })
+            .unwrap();
         assert_eq!(read_words(&device, buffer, 1), [(constants[1] * 1000 + constants[0]) as i32]);
     }
     assert_eq!(counter(&device, "compilations"), 3);
@@ -69,7 +85,8 @@ fn each_specialization_is_compiled_once() {
 fn a_launch_beyond_the_limits_is_refused_with_the_limit() {
     let device = open("null", &[]);
     let (kernel, buffer) = (kernel(&device, SHAPED, 1, 0, 2).unwrap(), device.allocate(8).unwrap());
-    let good = Launch { bindings: &[buffer.into()], constants: &[1, 1], ..Launch::new(kernel, [1; 3]) };
+    let good =
+        Launch { bindings: &[buffer.into()], constants: &[1, 1], ..Launch::new(kernel, [1; 3]) };
     let (limit, invalid) = (abi::MAAR_LIMIT_EXCEEDED, abi::MAAR_INVALID_ARGUMENT);
     let cases = [
         (Launch { grid: [1, 70000, 1], ..good }, limit, "65535"),
@@ -99,7 +116,12 @@ fn a_buffer_past_the_binding_range_needs_addresses() {
         let (add, large) = (Add::new(&device).unwrap(), device.allocate(bytes).unwrap());
         device.fill(large, bytes - 4, 4, 0).unwrap();
         let target = device.allocate(4).unwrap();
-        match add.run_stepping(&device, Binding { buffer: large, origin: bytes - 4 }, target, [1, 1, 9]) {
+        match add.run_stepping(
+            &device,
+            Binding { buffer: large, origin: bytes - 4 },
+            target,
+            [1, 1, 9],
+        ) {
             Ok(()) => assert!(works && read_words(&device, target, 1) == [9]),
             Err(error) => assert!(!works && error.message.contains(&range.to_string()), "{error}"),
         }

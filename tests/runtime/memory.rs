@@ -17,7 +17,10 @@ fn allocating_again_calls_no_driver_and_waits_for_nothing() {
         }
     };
     churn();
-    assert_eq!(growth(&device, ["driver_allocations", "waits"], || (0..20).for_each(|_| churn())), [0, 0]);
+    assert_eq!(
+        growth(&device, ["driver_allocations", "waits"], || (0..20).for_each(|_| churn())),
+        [0, 0]
+    );
 }
 
 #[test]
@@ -40,7 +43,10 @@ fn zeros_are_filled_only_when_they_can_be_seen() {
         assert_eq!(fills(&|b| device.write(&[1; 10], b, &whole(10)).unwrap(), &[1; 10]), 0);
         assert_eq!(fills(&|b| device.copy(source, b, &whole(10)).unwrap(), &[2; 10]), 0);
         assert_eq!(fills(&|b| device.copy(b, b, &whole(10)).unwrap(), &[0; 10]), 1);
-        assert_eq!(fills(&|b| device.write(&[1], b, &Region::contiguous(0, 1, 1)).unwrap(), &[0, 1, 0]), 1);
+        assert_eq!(
+            fills(&|b| device.write(&[1], b, &Region::contiguous(0, 1, 1)).unwrap(), &[0, 1, 0]),
+            1
+        );
     }
 }
 
@@ -63,9 +69,12 @@ fn the_pool_stays_near_the_peak_that_was_live() {
                 random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
                 device.allocate((1 << bits) + (random >> 20) % (1 << bits)).unwrap()
             };
-            Vec::from_iter((0..count).map(allocate)).into_iter().for_each(|buffer| device.free(buffer).unwrap());
+            Vec::from_iter((0..count).map(allocate))
+                .into_iter()
+                .for_each(|buffer| device.free(buffer).unwrap());
         }
-        let (live, pooled) = (counter(&device, "peak_live_bytes"), counter(&device, "peak_pooled_bytes"));
+        let (live, pooled) =
+            (counter(&device, "peak_live_bytes"), counter(&device, "peak_pooled_bytes"));
         prop_assert!(pooled <= live + live / 4 + 32 * MIB, "{pooled} pooled for {live} live");
         device.trim().unwrap();
         prop_assert_eq!(counter(&device, "pooled_bytes"), 0);
@@ -95,7 +104,8 @@ fn a_full_pool_is_trimmed_before_it_refuses_and_loses_nothing() {
 
 #[test]
 fn the_slab_settings_hold() {
-    let device = open("null", &[("slab_max", "1048576"), ("slab_limit", "2"), ("size_multiple", "524288")]);
+    let device =
+        open("null", &[("slab_max", "1048576"), ("slab_limit", "2"), ("size_multiple", "524288")]);
     (0..2).for_each(|_| _ = device.allocate(1).unwrap());
     assert_eq!(counter(&device, "pooled_bytes"), MIB);
     assert!(device.allocate(1).unwrap_err().message.contains("only 2 slabs"));

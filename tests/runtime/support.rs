@@ -41,7 +41,11 @@ pub(crate) fn counter(device: &Device, name: &str) -> u64 {
 }
 
 /// How much each counter grows while `work` runs.
-pub(crate) fn growth<const N: usize>(device: &Device, names: [&str; N], work: impl FnOnce()) -> [u64; N] {
+pub(crate) fn growth<const N: usize>(
+    device: &Device,
+    names: [&str; N],
+    work: impl FnOnce(),
+) -> [u64; N] {
     let before = device.counters().unwrap();
     work();
     names.map(|name| counter(device, name) - before[name])
@@ -50,12 +54,21 @@ pub(crate) fn growth<const N: usize>(device: &Device, names: [&str; N], work: im
 pub(crate) fn command_log(device: &Device) -> Arc<Mutex<Vec<serde_json::Value>>> {
     let log = Arc::new(Mutex::new(Vec::new()));
     let sink = Arc::clone(&log);
-    device.set_command_log(0, move |json| sink.lock().unwrap().push(serde_json::from_str(json).unwrap())).unwrap();
+    device
+        .set_command_log(0, move |json| {
+            sink.lock().unwrap().push(serde_json::from_str(json).unwrap())
+        })
+        .unwrap();
     log
 }
 
 pub(crate) fn runner(cases: u32) -> TestRunner {
-    TestRunner::new(Config { cases, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() })
+    TestRunner::new(Config {
+        cases,
+        rng_seed: RngSeed::Fixed(7),
+        failure_persistence: None,
+        ..Config::default()
+    })
 }
 
 pub(crate) fn pattern(bytes: usize, seed: usize) -> Vec<u8> {
@@ -86,7 +99,12 @@ pub(crate) fn bytes_of(words: impl IntoIterator<Item = i32>) -> Vec<u8> {
 }
 
 pub(crate) fn read_words(device: &Device, buffer: Buffer, count: usize) -> Vec<i32> {
-    download(device, buffer, count * 4).as_chunks().0.iter().map(|&word| i32::from_ne_bytes(word)).collect()
+    download(device, buffer, count * 4)
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&word| i32::from_ne_bytes(word))
+        .collect()
 }
 
 fn compile(glsl: &str) -> Vec<u8> {
@@ -95,7 +113,8 @@ fn compile(glsl: &str) -> Vec<u8> {
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("k.comp"), format!("#version 450\n{glsl}")).unwrap();
         let mut command = Command::new("glslangValidator");
-        let output = command.args(["-V", "k.comp", "-o", "k.spv"]).current_dir(&folder).output().unwrap();
+        let output =
+            command.args(["-V", "k.comp", "-o", "k.spv"]).current_dir(&folder).output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
         std::fs::read(folder.path().join("k.spv")).unwrap()
     };
@@ -103,7 +122,13 @@ fn compile(glsl: &str) -> Vec<u8> {
 }
 
 /// A kernel whose buffers are bindings from 0, and whose constants have ids from 0.
-pub(crate) fn kernel(device: &Device, glsl: &str, buffers: u32, scalar_bytes: u32, constants: u32) -> Result<Kernel> {
+pub(crate) fn kernel(
+    device: &Device,
+    glsl: &str,
+    buffers: u32,
+    scalar_bytes: u32,
+    constants: u32,
+) -> Result<Kernel> {
     let parameter = |kind, location, bytes| MaarParameter { kind, location, bytes };
     let parameters: Vec<_> = (0..buffers)
         .map(|binding| parameter(abi::MAAR_PARAMETER_BUFFER, binding, 0))
@@ -111,7 +136,9 @@ pub(crate) fn kernel(device: &Device, glsl: &str, buffers: u32, scalar_bytes: u3
         .chain((0..constants).map(|id| parameter(abi::MAAR_PARAMETER_CONSTANT, id, 0)))
         .collect();
     let program = device.create_program(abi::MAAR_FORMAT_SPIRV, &compile(glsl))?;
-    device.create_kernel(program, "main", &parameters).inspect_err(|_| device.destroy_program(program).unwrap())
+    device
+        .create_kernel(program, "main", &parameters)
+        .inspect_err(|_| device.destroy_program(program).unwrap())
 }
 
 /// `target[i] = source[i * step] + addend`.
@@ -132,13 +159,30 @@ impl Add {
         kernel(device, glsl, 2, 12, 0).map(Self)
     }
 
-    pub(crate) fn run(self, device: &Device, source: Buffer, target: Buffer, count: i32, addend: i32) -> Result<()> {
+    pub(crate) fn run(
+        self,
+        device: &Device,
+        source: Buffer,
+        target: Buffer,
+        count: i32,
+        addend: i32,
+    ) -> Result<()> {
         self.run_stepping(device, source.into(), target, [count, 1, addend])
     }
 
-    pub(crate) fn run_stepping(self, device: &Device, source: Binding, target: Buffer, scalars: [i32; 3]) -> Result<()> {
+    pub(crate) fn run_stepping(
+        self,
+        device: &Device,
+        source: Binding,
+        target: Buffer,
+        scalars: [i32; 3],
+    ) -> Result<()> {
         let launch = Launch::new(self.0, [(scalars[0] as u32).div_ceil(64), 1, 1]);
         let scalars = scalars.map(i32::to_ne_bytes);
-        device.run(&Launch { bindings: &[source, target.into()], scalars: scalars.as_flattened(), ..launch })
+        device.run(&Launch {
+            bindings: &[source, target.into()],
+            scalars: scalars.as_flattened(),
+            ..launch
+        })
     }
 }

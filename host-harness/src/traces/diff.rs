@@ -8,8 +8,8 @@ use maar_host::trace::Call;
 
 use super::compare::Comparison;
 use super::model::{Step, Use};
-use super::player::{Options, Player, reversed};
-use super::replay::{rows_overlap, source_offset};
+use super::player::{Options, Player};
+use super::regions::{reversed, rows_overlap, source_offset};
 use super::side::{Reference, Side};
 use super::source::Trace;
 use super::text::count;
@@ -88,7 +88,7 @@ pub(super) fn run(trace: &mut Trace, sides: [&Side; 2], comparison: Comparison) 
 }
 
 /// The bytes of a buffer that a step may have written, as the source of a region.
-pub(super) fn written(step: &Step, used: &Use) -> Region {
+fn written(step: &Step, used: &Use) -> Region {
     match &step.entry.call {
         Call::Write { region, .. } | Call::Copy { region, .. }
             if region.is_empty() || !rows_overlap(region) =>

@@ -15,6 +15,7 @@ mod describe;
 mod kernels;
 mod model;
 mod player;
+mod regions;
 mod side;
 mod source;
 mod text;

@@ -12,6 +12,7 @@ use maar_host::trace::{self, Call};
 use maar_host::{Binding, Buffer, Device, Kernel, Launch, Mark, Program, Scope, Session, Ticket};
 
 use super::model::Step;
+use super::regions::reversed;
 use super::side::Side;
 use super::source::{PORTION, Trace};
 use super::text::{escaped, short};
@@ -357,7 +358,10 @@ impl Open {
     fn reset(&mut self) -> Result<()> {
         self.tickets.clear();
         self.marks.clear();
-        Ok(self.buffers.drain().try_for_each(|(_, buffer)| self.device.free(buffer))?)
+        // In order, so that each run finds the pool as the one before did.
+        let mut buffers: Vec<_> = self.buffers.drain().collect();
+        buffers.sort();
+        Ok(buffers.into_iter().try_for_each(|(_, buffer)| self.device.free(buffer))?)
     }
 }
 
@@ -374,16 +378,6 @@ fn portions(step: &Step, region: &Region, dense: fn(&Region, u64) -> Region) -> 
         (next - piece.bytes(), dense(&piece, 0))
     });
     portions.take_while(|(at, _)| *at <= vouched).collect()
-}
-
-/// The copy that goes the other way.
-pub(super) fn reversed(region: &Region) -> Region {
-    let mut back = region.clone();
-    std::mem::swap(&mut back.source_offset, &mut back.target_offset);
-    back.dimensions
-        .iter_mut()
-        .for_each(|d| std::mem::swap(&mut d.source_stride, &mut d.target_stride));
-    back
 }
 
 fn sized(scratch: &mut Vec<u8>, bytes: u64) -> &mut [u8] {

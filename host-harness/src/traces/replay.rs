@@ -4,12 +4,12 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use maar_host::Region;
 use maar_host::trace::Call;
 
 use super::compare::Comparison;
 use super::model::{Step, Writer};
 use super::player::{Observer, Options, Player};
+use super::regions::{rows_overlap, source_offset};
 use super::side::Side;
 use super::source::{Trace, is_same_file};
 use super::text::{count, escaped};
@@ -255,27 +255,4 @@ fn origin(writer: Option<&Writer>) -> String {
             format!("kernel {kernel:?} in call {launch}{copied}")
         }
     }
-}
-
-/// Where in the source a region finds the byte at `index` of its dense rows.
-pub(super) fn source_offset(region: &Region, index: u64) -> u64 {
-    let mut row = index / region.row_bytes;
-    let mut offset = region.source_offset + (index % region.row_bytes) as i64;
-    for dimension in &region.dimensions {
-        offset += (row % dimension.extent) as i64 * dimension.source_stride;
-        row /= dimension.extent;
-    }
-    offset as u64
-}
-
-/// Whether rows may overlap in the target, where the ABI lets any of them win.
-pub(super) fn rows_overlap(region: &Region) -> bool {
-    let mut dimensions: Vec<_> = region.dimensions.iter().filter(|d| d.extent > 1).collect();
-    dimensions.sort_by_key(|dimension| dimension.target_stride.unsigned_abs());
-    let mut reach = region.row_bytes;
-    dimensions.into_iter().any(|dimension| {
-        let (stride, inner) = (dimension.target_stride.unsigned_abs(), reach);
-        reach += stride * (dimension.extent - 1);
-        stride < inner
-    })
 }

@@ -57,7 +57,8 @@ pub(crate) fn main(args: Args) -> Result<Verdict> {
         match check(trace, &args) {
             Ok(same) => changed += u64::from(!same),
             Err(error) => {
-                println!("error    {}: {error:#}", shown(trace));
+                let (name, cause) = (format!("{}: ", shown(trace)), format!("{error:#}"));
+                println!("error    {name}{}", cause.trim_start_matches(&name));
                 unusable += 1;
             }
         }

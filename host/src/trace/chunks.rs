@@ -125,7 +125,7 @@ impl<R: Read + Seek> Chunks<R> {
             self.index = self.index.iter().copied().step_by(2).collect();
             self.stride *= 2;
         }
-        if self.checked % self.stride == 0 {
+        if self.checked.is_multiple_of(self.stride) {
             self.index.push(self.end);
         }
         (self.checked, self.end) = (self.checked + 1, end);

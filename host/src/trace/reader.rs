@@ -163,7 +163,7 @@ impl<R: Read + Seek> Reader<R> {
         if piece > position || length == 0 || length as usize > PIECE_BYTES {
             return Err(damaged(position, "is no valid piece of data"));
         }
-        if blob.bytes % PIECE_BYTES as u64 != 0 || blob.bytes >= MAX_DATA_BYTES {
+        if !blob.bytes.is_multiple_of(PIECE_BYTES as u64) || blob.bytes >= MAX_DATA_BYTES {
             return Err(damaged(position, "adds to data that has ended"));
         }
         blob.pieces.push(piece);

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use maar_host::trace::{Call, Writer};
 
 use crate::traces::model::Step;
-use crate::traces::replay::rows_overlap;
+use crate::traces::regions::rows_overlap;
 use crate::traces::source::{PORTION, Trace, shown};
 
 /// A set of calls, by their numbers.
