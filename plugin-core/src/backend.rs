@@ -130,6 +130,17 @@ pub trait Backend: Sized + Send + Sync + 'static {
         bindings: &[Bound],
     ) -> Result<Self::Variant>;
 
+    /// Refuses a PTX launch that fits the device, but not this kernel. It runs at every launch.
+    fn admit(
+        &self,
+        _: &Self::Kernel,
+        _: &Signature,
+        _workgroup: [u32; 3],
+        _shared_bytes: u32,
+    ) -> Result<()> {
+        Ok(())
+    }
+
     /// Compiles a kernel, whose workgroup is known to fit, for a variant and (id, value) constants.
     fn compile(
         &self,

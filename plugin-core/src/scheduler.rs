@@ -20,6 +20,8 @@ const LAST_BUDGET: u64 = 256 * COMMAND_COST;
 
 /// A producer that is this many batches ahead waits, which bounds the host's memory.
 const MOST_IN_FLIGHT: usize = 16;
+/// The same for a driver that orders commands itself, whose batches are often one launch each.
+const MOST_IN_FLIGHT_ORDERED: usize = 256;
 
 /// Why a batch was submitted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,7 +97,8 @@ impl Scheduler {
     }
 
     pub(crate) fn is_far_ahead(&self) -> bool {
-        self.in_flight.len() >= MOST_IN_FLIGHT
+        self.in_flight.len()
+            >= if self.traits.ordered { MOST_IN_FLIGHT_ORDERED } else { MOST_IN_FLIGHT }
     }
 
     pub(crate) fn in_flight(&self) -> impl Iterator<Item = &Batch> {

@@ -109,6 +109,8 @@ impl<B: Backend> Device<B> {
                     launch.shared_bytes.into(),
                     self.backend.description(),
                 )?;
+                let Launch { workgroup, shared_bytes, .. } = *launch;
+                self.backend.admit(&kernel.inner, &kernel.signature, workgroup, shared_bytes)?;
             }
             let wrong = kernel.wrong;
             if pipeline.spill_bytes == 0 {

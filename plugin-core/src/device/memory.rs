@@ -276,7 +276,9 @@ impl<B: Backend> State<B> {
         if let Some((_, export)) = export {
             self.scheduler.unshare();
             block.last_use = self.scheduler.last_ticket();
-            self.discard(block.last_use, Garbage::Export(export));
+            if std::mem::needs_drop::<B::Export>() {
+                self.discard(block.last_use, Garbage::Export(export));
+            }
         }
         self.counters.live_bytes -= bytes;
         self.pool.give(block);

@@ -98,7 +98,15 @@ impl<B: Backend> Device<B> {
                     .0
             }
         };
-        if !allocation.shared {
+        if self.backend.description().ordered {
+            // The queue orders the application's commands after all that is on it, so only a
+            // pending fill must get there, which spares callers a flush for each buffer.
+            allocation.shared = true;
+            if allocation.needs_zeros {
+                state.touch(buffer.allocation, false);
+                self.submit(state, Cause::Flush)?;
+            }
+        } else if !allocation.shared {
             // The application's commands must find it filled, and follow all its earlier uses.
             let busy =
                 allocation.needs_zeros || allocation.block.last_use > state.scheduler.completed();

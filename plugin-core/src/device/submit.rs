@@ -61,6 +61,10 @@ impl<B: Backend> Device<B> {
     #[inline]
     pub(super) fn lock_to_record(&self) -> Result<Locked<'_, B>> {
         let mut state = self.lock()?;
+        if state.scheduler.is_far_ahead() {
+            self.poll(&mut state);
+            state.check_not_lost()?;
+        }
         while state.scheduler.is_far_ahead() {
             let oldest = state.scheduler.completed() + 1;
             self.wait_submitted(&mut state, oldest, Duration::MAX)?;

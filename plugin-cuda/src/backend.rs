@@ -1,0 +1,209 @@
+//! The core's traits, each method served by the module that does the work.
+
+use crate::context::Context;
+use crate::describe::{self, PAGEABLE_MEMORY_ACCESS};
+use crate::driver::{Cuda, Handle};
+use crate::memory::Memory;
+use crate::program::{Kernel, Module};
+use crate::progress::Progress;
+use crate::queue::Queue;
+use maar_plugin_core::abi::{MaarNativeBuffer, MaarNativeDevice};
+use maar_plugin_core::*;
+use parking_lot::Mutex;
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// With no more than this, a workgroup of the largest size fits on every device.
+const DEFAULT_REGISTERS: u64 = 64;
+const MOST_REGISTERS: u64 = 255;
+
+pub(crate) struct CudaDriver(&'static Cuda);
+
+impl Driver for CudaDriver {
+    type Backend = CudaDevice;
+
+    fn start(_: &Settings) -> Result<Self> {
+        Cuda::load().map(Self)
+    }
+
+    fn devices(&self, settings: &Settings) -> Result<Vec<Description>> {
+        let graphs = allows_graphs(settings)? && self.0.graphs.is_some();
+        let devices = describe::devices(self.0)?.into_iter();
+        devices.map(|device| describe::describe(self.0, device, graphs)).collect()
+    }
+
+    fn open(&self, index: usize, settings: &Settings, faults: Arc<Faults>) -> Result<CudaDevice> {
+        let device = describe::devices(self.0)?.get(index).copied();
+        let device = device.ok_or_else(|| Error::NoDevice(format!("device {index} is gone")))?;
+        // The default stream is where other code in the process looks for our work.
+        CudaDevice::new(Context::primary(self.0, device, faults)?, 0, settings)
+    }
+
+    unsafe fn adopt(
+        native: &MaarNativeDevice,
+        settings: &Settings,
+        faults: Arc<Faults>,
+    ) -> Result<CudaDevice> {
+        if native.device == 0 {
+            return Err(Error::InvalidArgument("the CUDA context to adopt is null".into()));
+        }
+        // SAFETY: the caller's promise.
+        let context = unsafe { Context::adopt(Cuda::load()?, native.device, faults) }?;
+        CudaDevice::new(context, native.queue, settings)
+    }
+}
+
+pub(crate) fn allows_graphs(settings: &Settings) -> Result<bool> {
+    Ok(settings.allows("graphs")? && settings.allows("reuse")?)
+}
+
+pub(crate) struct CudaDevice {
+    context: Arc<Context>,
+    description: Description,
+    max_registers: u32,
+    /// Whether kernels reach any memory of the process, so that every pointer may be wrapped.
+    reaches_all_memory: bool,
+    queue: Mutex<Queue>,
+    progress: Progress,
+}
+
+impl CudaDevice {
+    fn new(context: Context, stream: Handle, settings: &Settings) -> Result<Self> {
+        let (cuda, device, context) = (context.cuda, context.device, Arc::new(context));
+        let max_registers = settings.number("cuda_max_registers")?.unwrap_or(DEFAULT_REGISTERS);
+        let graphs = allows_graphs(settings)? && cuda.graphs.is_some();
+        Ok(Self {
+            description: describe::describe(cuda, device, graphs)?,
+            max_registers: max_registers.min(MOST_REGISTERS) as u32,
+            reaches_all_memory: describe::attribute(cuda, device, PAGEABLE_MEMORY_ACCESS)? != 0,
+            queue: Mutex::new(Queue::new(&context, settings)?),
+            progress: Progress::new(&context, stream),
+            context,
+        })
+    }
+}
+
+impl Backend for CudaDevice {
+    const NATIVE: bool = true;
+
+    type Memory = Memory;
+    type Program = Arc<Module>;
+    type Kernel = Arc<Kernel>;
+    type Variant = ();
+    type Pipeline = Arc<Kernel>;
+    type Export = ();
+
+    fn description(&self) -> &Description {
+        &self.description
+    }
+
+    fn free_memory(&self) -> Option<u64> {
+        let (current, mut free) = (self.context.enter().ok()?, 0);
+        // SAFETY: both results are writable.
+        let status = unsafe { (current.functions().cuMemGetInfo)(&mut free, &mut 0) };
+        current.check("cuMemGetInfo", status).ok().map(|()| free)
+    }
+
+    fn allocate(&self, kind: MemoryKind, bytes: u64) -> Result<Memory> {
+        match kind {
+            MemoryKind::Device => Memory::on_device(&self.context, bytes),
+            _ => Memory::staging(&self.context, bytes),
+        }
+    }
+
+    fn mapping(&self, memory: &Memory) -> Option<Mapping> {
+        memory.mapping()
+    }
+
+    unsafe fn import(&self, start: NonNull<u8>, bytes: u64) -> Result<Memory> {
+        // SAFETY: the caller's promise.
+        unsafe { Memory::register(&self.context, start, bytes) }
+    }
+
+    fn load(&self, code: &Code) -> Result<Arc<Module>> {
+        match code {
+            Code::Ptx(text) => Module::load(&self.context, text, self.max_registers).map(Arc::new),
+            Code::Spirv(_) => Err(Error::Unsupported("CUDA doesn't run SPIR-V".into())),
+        }
+    }
+
+    fn kernel(&self, program: &Arc<Module>, signature: &Signature) -> Result<Arc<Kernel>> {
+        Kernel::matching(program, signature).map(Arc::new)
+    }
+
+    #[inline]
+    fn variant(&self, _: &Arc<Kernel>, _: &Signature, _: &[Bound]) -> Result<()> {
+        Ok(())
+    }
+
+    #[inline]
+    fn admit(
+        &self,
+        kernel: &Arc<Kernel>,
+        signature: &Signature,
+        workgroup: [u32; 3],
+        shared_bytes: u32,
+    ) -> Result<()> {
+        kernel.admit(&signature.name, workgroup, shared_bytes, &self.description)
+    }
+
+    fn compile(
+        &self,
+        kernel: &Arc<Kernel>,
+        _: &Signature,
+        (): (),
+        _: &[(u32, u32)],
+    ) -> Result<Compiled<Arc<Kernel>>> {
+        Ok(Compiled { pipeline: Arc::clone(kernel), spill_bytes: 0 })
+    }
+
+    fn submit(&self, submission: Submission<Self>) -> Result<Submitted> {
+        self.queue.lock().submit(&self.context.enter()?, &self.progress, submission)
+    }
+
+    fn poll(&self) -> Result<Ticket> {
+        self.progress.poll()
+    }
+
+    fn wait(&self, ticket: Ticket, timeout: Duration) -> Result<bool> {
+        self.progress.wait(ticket, timeout)
+    }
+
+    fn timings(&self, ticket: Ticket, batch: &Batch) -> Result<Vec<Range<u64>>> {
+        self.queue.lock().timestamps.take(ticket, batch.commands.len())
+    }
+
+    fn trim(&self, _: Ticket) {
+        self.queue.lock().trim();
+    }
+
+    fn native_device(&self) -> Result<MaarNativeDevice> {
+        Ok(MaarNativeDevice {
+            size: size_of::<MaarNativeDevice>(),
+            physical_device: self.context.device as u64,
+            device: self.context.handle,
+            queue: self.progress.stream(),
+            ..MaarNativeDevice::default()
+        })
+    }
+
+    unsafe fn set_queue(&self, queue: u64) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.progress.set_stream(queue) }
+    }
+
+    unsafe fn wrap(&self, native: &MaarNativeBuffer) -> Result<Memory> {
+        let &MaarNativeBuffer { handle, offset, bytes, .. } = native;
+        if bytes == 0 || self.reaches_all_memory {
+            return Ok(Memory::Wrapped(handle));
+        }
+        Memory::wrap(&self.context, handle, [offset, offset + bytes - 1])
+    }
+
+    #[inline]
+    fn export(&self, memory: &Memory, place: Place) -> Result<(u64, ())> {
+        Ok((memory.address() + place.start, ()))
+    }
+}

@@ -1,0 +1,171 @@
+//! A CUDA context, and the way that calls are made in it.
+
+use crate::driver::{Cuda, Functions, Handle, SUCCESS, Status};
+use maar_plugin_core::{Faults, Result};
+use std::ffi::c_int;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+/// Makes a driver call that injected faults can fail, and checks it. It is unsafe, as the call is.
+macro_rules! call {
+    ($current:expr, $function:ident($($argument:expr),*)) => {
+        call!($current, $current.functions(), $function($($argument),*))
+    };
+    ($current:expr, $table:expr, $function:ident($($argument:expr),*)) => {
+        match $current.context.faults.call(stringify!($function)) {
+            Ok(()) => $current.check(stringify!($function), ($table.$function)($($argument),*)),
+            Err(error) => Err(error),
+        }
+    };
+}
+pub(crate) use call;
+
+pub(crate) struct Context {
+    pub(crate) cuda: &'static Cuda,
+    pub(crate) faults: Arc<Faults>,
+    pub(crate) handle: Handle,
+    pub(crate) device: c_int,
+    /// Whether it holds a reference to the device's primary context.
+    retained: bool,
+}
+
+impl Context {
+    /// The context that the CUDA runtime uses, and with it PyTorch and CuPy.
+    pub(crate) fn primary(cuda: &'static Cuda, device: c_int, faults: Arc<Faults>) -> Result<Self> {
+        const FUNCTION: &str = "cuDevicePrimaryCtxRetain";
+        let mut handle = 0;
+        faults.call(FUNCTION)?;
+        // SAFETY: the result is writable.
+        let status = unsafe { (cuda.functions.cuDevicePrimaryCtxRetain)(&mut handle, device) };
+        cuda.check(FUNCTION, status)?;
+        Ok(Self { cuda, faults, handle, device, retained: true })
+    }
+
+    /// # Safety
+    /// `handle` is a context that outlives the result.
+    pub(crate) unsafe fn adopt(
+        cuda: &'static Cuda,
+        handle: Handle,
+        faults: Arc<Faults>,
+    ) -> Result<Self> {
+        let mut context = Self { cuda, faults, handle, device: 0, retained: false };
+        let (current, mut device) = (context.enter()?, 0);
+        // SAFETY: the result is writable.
+        unsafe { call!(current, cuCtxGetDevice(&mut device)) }?;
+        drop(current);
+        context.device = device;
+        Ok(context)
+    }
+
+    /// Makes it the thread's current context, until the result is dropped.
+    #[inline]
+    pub(crate) fn enter(&self) -> Result<Current<'_>> {
+        let (functions, mut before) = (&self.cuda.functions, 0);
+        // SAFETY: the result is writable, and the context is alive.
+        unsafe {
+            (functions.cuCtxGetCurrent)(&mut before);
+            let pushed = before != self.handle;
+            if pushed {
+                self.cuda.check("cuCtxPushCurrent", (functions.cuCtxPushCurrent)(self.handle))?;
+            }
+            Ok(Current { context: self, pushed, thread: PhantomData })
+        }
+    }
+
+    /// Destroys an object of the context, where no caller could hear of a failure.
+    pub(crate) fn destroy(&self, object: &str, call: impl FnOnce(&Functions) -> Status) {
+        let destroyed =
+            self.enter().and_then(|current| current.check(object, call(current.functions())));
+        if let Err(error) = destroyed {
+            tracing::debug!("{error}");
+        }
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        if self.retained {
+            // SAFETY: every object of ours holds the context, so none is left.
+            unsafe { (self.cuda.functions.cuDevicePrimaryCtxRelease)(self.device) };
+        }
+    }
+}
+
+/// Proof that a context is current on this thread.
+pub(crate) struct Current<'a> {
+    pub(crate) context: &'a Context,
+    pushed: bool,
+    thread: PhantomData<*const ()>,
+}
+
+impl Current<'_> {
+    #[inline]
+    pub(crate) fn functions(&self) -> &'static Functions {
+        &self.context.cuda.functions
+    }
+
+    #[inline]
+    pub(crate) fn check(&self, function: &str, status: Status) -> Result<()> {
+        self.context.cuda.check(function, status)
+    }
+
+    /// Checks the result of a query, and says whether the work is complete.
+    #[inline]
+    pub(crate) fn is_ready(&self, function: &str, status: Status) -> Result<bool> {
+        match status {
+            crate::driver::NOT_READY => Ok(false),
+            status => self.check(function, status).map(|()| status == SUCCESS),
+        }
+    }
+}
+
+impl Drop for Current<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.pushed {
+            // SAFETY: the result is writable, and this thread pushed the context.
+            unsafe { (self.functions().cuCtxPopCurrent)(&mut 0) };
+        }
+    }
+}
+
+/// A `CUevent`.
+pub(crate) struct Event {
+    context: Arc<Context>,
+    pub(crate) handle: Handle,
+}
+
+impl Event {
+    pub(crate) fn new(context: &Arc<Context>, timed: bool) -> Result<Self> {
+        const DISABLE_TIMING: u32 = 2;
+        let (current, mut handle) = (context.enter()?, 0);
+        // SAFETY: the result is writable.
+        unsafe {
+            call!(current, cuEventCreate(&mut handle, if timed { 0 } else { DISABLE_TIMING }))
+        }?;
+        Ok(Self { context: Arc::clone(context), handle })
+    }
+
+    /// Faults are injected by the caller, who knows where a failure does no harm.
+    ///
+    /// # Safety
+    /// The stream is one of the context's.
+    pub(crate) unsafe fn record(&self, current: &Current, stream: Handle) -> Result<()> {
+        // SAFETY: the caller's promise.
+        current.check("cuEventRecord", unsafe {
+            (current.functions().cuEventRecord)(self.handle, stream)
+        })
+    }
+
+    pub(crate) fn is_complete(&self, current: &Current) -> Result<bool> {
+        // SAFETY: the event is alive.
+        current.is_ready("cuEventQuery", unsafe { (current.functions().cuEventQuery)(self.handle) })
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // SAFETY: the driver keeps an event for as long as a stream needs it.
+        self.context.destroy("cuEventDestroy", |f| unsafe { (f.cuEventDestroy)(self.handle) });
+    }
+}

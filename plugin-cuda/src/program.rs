@@ -1,0 +1,177 @@
+//! PTX modules and their kernels.
+
+use crate::context::{Context, call};
+use crate::driver::Handle;
+use crate::ptx::{self, Entry};
+use maar_plugin_core::abi::MAAR_PARAMETER_BUFFER;
+use maar_plugin_core::{Description, Error, Result, Signature};
+use std::collections::HashMap;
+use std::ffi::{CStr, CString, c_int};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+
+// Values of `CUjit_option`.
+const MAX_REGISTERS: c_int = 0;
+const ERROR_LOG_BUFFER: c_int = 5;
+const ERROR_LOG_BUFFER_SIZE_BYTES: c_int = 6;
+
+// Values of `CUfunction_attribute`.
+const MAX_THREADS_PER_BLOCK: c_int = 0;
+const SHARED_SIZE_BYTES: c_int = 1;
+const NUM_REGS: c_int = 4;
+const MAX_DYNAMIC_SHARED_SIZE_BYTES: c_int = 8;
+
+/// The driver's log must fit an error's message.
+const LOG_BYTES: usize = 1536;
+
+pub(crate) struct Module {
+    context: Arc<Context>,
+    handle: Handle,
+    entries: HashMap<String, Option<Entry>>,
+}
+
+impl Module {
+    pub(crate) fn load(context: &Arc<Context>, text: &CStr, max_registers: u32) -> Result<Self> {
+        const FUNCTION: &str = "cuModuleLoadDataEx";
+        let entries = ptx::entries(&text.to_string_lossy());
+        // The driver would take other leading bytes for a binary, and read past their end.
+        if !text.to_bytes().first().is_some_and(|&b| b.is_ascii_whitespace() || b"./#".contains(&b))
+        {
+            let text = "malformed PTX: it doesn't begin with a comment or with .version";
+            return Err(Error::InvalidProgram(text.into()));
+        }
+        let (current, mut handle, mut log) = (context.enter()?, 0, [0; LOG_BYTES + 1]);
+        let options = [MAX_REGISTERS, ERROR_LOG_BUFFER, ERROR_LOG_BUFFER_SIZE_BYTES];
+        let mut values = [max_registers as usize, log.as_mut_ptr() as usize, LOG_BYTES];
+        context.faults.call(FUNCTION)?;
+        // SAFETY: each option has its value, and the log is as long as they say.
+        let status = unsafe {
+            let (load, count) = (current.functions().cuModuleLoadDataEx, options.len() as u32);
+            load(&mut handle, text.as_ptr(), count, options.as_ptr(), values.as_mut_ptr())
+        };
+        match current.check(FUNCTION, status) {
+            Err(Error::Driver(failure)) => {
+                let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+                let text = format!("the driver refused the PTX: {failure}\n{log}");
+                Err(Error::InvalidProgram(text.trim_end().into()))
+            }
+            outcome => outcome.map(|()| Self { context: Arc::clone(context), handle, entries }),
+        }
+    }
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        // SAFETY: its kernels hold it, and are dropped when the device has finished with them.
+        self.context.destroy("cuModuleUnload", |f| unsafe { (f.cuModuleUnload)(self.handle) });
+    }
+}
+
+pub(crate) struct Kernel {
+    module: Arc<Module>,
+    pub(crate) function: Handle,
+    /// Unlike the function's handle, it is never used again.
+    pub(crate) serial: u64,
+    most_threads: u32,
+    registers: u32,
+    workgroup: Option<[u32; 3]>,
+    static_shared_bytes: u32,
+    /// How much dynamic shared memory the driver allows it now.
+    dynamic_shared_bytes: AtomicU32,
+}
+
+impl Kernel {
+    /// The entry of a signature, whose parameters must be the entry's.
+    pub(crate) fn matching(module: &Arc<Module>, signature: &Signature) -> Result<Self> {
+        let name = &signature.name;
+        let invalid = |problem: &str| Error::InvalidProgram(format!("kernel {name:?} {problem}"));
+        let entry = module.entries.get(name).ok_or_else(|| invalid("is not in the program"))?;
+        let entry = entry.as_ref().ok_or_else(|| invalid("has a parameter that is no data"))?;
+        let given = signature.parameters.iter().map(|parameter| match parameter.kind {
+            MAAR_PARAMETER_BUFFER => 8,
+            _ => u64::from(parameter.bytes),
+        });
+        let given: Vec<_> = given.collect();
+        if given != entry.parameters {
+            let declared = &entry.parameters;
+            return Err(invalid(&format!(
+                "takes parameters of {declared:?} bytes, and was given ones of {given:?}"
+            )));
+        }
+        Ok(Self { workgroup: entry.workgroup, ..Self::new(module, name)? })
+    }
+
+    pub(crate) fn new(module: &Arc<Module>, name: &str) -> Result<Self> {
+        static SERIALS: AtomicU64 = AtomicU64::new(0);
+        let (current, mut function) = (module.context.enter()?, 0);
+        let name = CString::new(name).unwrap_or_default();
+        // SAFETY: the result is writable, and the module is alive.
+        unsafe {
+            call!(current, cuModuleGetFunction(&mut function, module.handle, name.as_ptr()))
+        }?;
+        let get = |attribute| {
+            let mut value = 0;
+            // SAFETY: as above.
+            unsafe { call!(current, cuFuncGetAttribute(&mut value, attribute, function)) }?;
+            Result::Ok(value as u32)
+        };
+        Ok(Self {
+            module: Arc::clone(module),
+            function,
+            serial: SERIALS.fetch_add(1, Relaxed),
+            most_threads: get(MAX_THREADS_PER_BLOCK)?,
+            registers: get(NUM_REGS)?,
+            workgroup: None,
+            static_shared_bytes: get(SHARED_SIZE_BYTES)?,
+            dynamic_shared_bytes: AtomicU32::new(get(MAX_DYNAMIC_SHARED_SIZE_BYTES)?),
+        })
+    }
+
+    /// Checks a launch that fits the device against what this kernel allows.
+    #[inline]
+    pub(crate) fn admit(
+        &self,
+        name: &str,
+        workgroup: [u32; 3],
+        shared_bytes: u32,
+        device: &Description,
+    ) -> Result<()> {
+        let threads: u32 = workgroup.iter().product();
+        if threads > self.most_threads {
+            return Err(Error::LimitExceeded(format!(
+                "kernel {name:?} needs a workgroup of {threads} threads; with its {} registers a \
+                 thread, {:?} allows {}. Use a smaller tile, or allow fewer registers.",
+                self.registers, device.name, self.most_threads
+            )));
+        }
+        if let Some(required) = self.workgroup.filter(|&required| required != workgroup) {
+            return Err(Error::InvalidArgument(format!(
+                "kernel {name:?} requires a workgroup of {required:?}; the launch has {workgroup:?}"
+            )));
+        }
+        if shared_bytes > self.dynamic_shared_bytes.load(Relaxed) {
+            return self.allow_shared(name, shared_bytes, device);
+        }
+        Ok(())
+    }
+
+    /// A kernel gets more than 48 KiB of shared memory only by asking.
+    #[cold]
+    fn allow_shared(&self, name: &str, bytes: u32, device: &Description) -> Result<()> {
+        let limit = device.limits.shared_bytes as u32;
+        let most = limit.saturating_sub(self.static_shared_bytes);
+        if bytes > most {
+            return Err(Error::LimitExceeded(format!(
+                "kernel {name:?} needs {} bytes of shared memory; {:?} allows {limit}. Use a \
+                 smaller tile.",
+                bytes + self.static_shared_bytes,
+                device.name
+            )));
+        }
+        let (current, attribute) = (self.module.context.enter()?, MAX_DYNAMIC_SHARED_SIZE_BYTES);
+        // SAFETY: the function is alive.
+        unsafe { call!(current, cuFuncSetAttribute(self.function, attribute, most as c_int)) }?;
+        self.dynamic_shared_bytes.store(most, Relaxed);
+        Ok(())
+    }
+}

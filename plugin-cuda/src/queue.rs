@@ -1,0 +1,266 @@
+//! Puts a batch's commands on the stream.
+
+use crate::backend::CudaDevice;
+use crate::context::{Context, Current, call};
+use crate::copy::{self, Copier, KERNEL_BYTES, Route, SMALL_BYTES};
+use crate::driver::Handle;
+use crate::graphs::Graphs;
+use crate::launches::Launches;
+use crate::progress::Progress;
+use crate::timestamps::Timestamps;
+use maar_plugin_core::abi::{MAAR_PARAMETER_BUFFER, Region};
+use maar_plugin_core::*;
+use std::sync::Arc;
+
+pub(crate) struct Queue {
+    /// How many commands of the next batch are on the stream already, after a submit that failed.
+    sent: usize,
+    launches: Launches,
+    copier: Copier,
+    graphs: Option<Graphs>,
+    pub(crate) timestamps: Timestamps,
+}
+
+/// One submit.
+struct Sender<'a> {
+    queue: &'a mut Queue,
+    current: &'a Current<'a>,
+    stream: Handle,
+    capturing: bool,
+    batch: &'a Batch,
+    resources: &'a Resources<CudaDevice>,
+    log: Option<&'a mut Vec<String>>,
+    submitted: Submitted,
+}
+
+impl Queue {
+    pub(crate) fn new(context: &Arc<Context>, settings: &Settings) -> Result<Self> {
+        Ok(Self {
+            sent: 0,
+            launches: Launches::default(),
+            copier: Copier::new(context, settings.allows("copy_kernel")?),
+            graphs: crate::backend::allows_graphs(settings)?
+                .then(|| Graphs::new(context))
+                .flatten(),
+            timestamps: Timestamps::new(context),
+        })
+    }
+
+    pub(crate) fn trim(&mut self) {
+        self.graphs.iter_mut().for_each(Graphs::clear);
+        self.timestamps.trim();
+    }
+
+    pub(crate) fn submit(
+        &mut self,
+        current: &Current,
+        progress: &Progress,
+        Submission { ticket, batch, resources, log, .. }: Submission<CudaDevice>,
+    ) -> Result<Submitted> {
+        let (mut across, mut watched) = (false, false);
+        for command in &batch.commands {
+            if let Command::Copy { source, target, region } = command
+                && crosses_bus(*source, *target)
+            {
+                (across, watched) = (true, watched || region.bytes() > SMALL_BYTES);
+            }
+        }
+        let turn = progress.begin(current, ticket, watched)?;
+        let (stream, capturing) = (turn.stream, turn.capturing);
+        if capturing && across {
+            let text = "a copy to or from the host can't be captured into a CUDA graph; put the \
+                        buffers on the device first";
+            return Err(Error::Unsupported(text.into()));
+        }
+        let timed = batch.timed && !capturing;
+        if timed {
+            self.timestamps.prepare(current, ticket, batch.commands.len())?;
+        }
+        let submitted = Submitted::default();
+        let mut sender =
+            Sender { queue: self, current, stream, capturing, batch, resources, log, submitted };
+        sender.send_all(timed.then_some(ticket)).map_err(|error| match error {
+            // The core would send a command that the driver refuses again, for ever.
+            Error::Driver(text) | Error::InvalidProgram(text) => Error::DeviceLost(text),
+            error => error,
+        })?;
+        let submitted = sender.submitted;
+        self.sent = 0;
+        progress.end(current, ticket, turn).map_err(lost)?;
+        Ok(submitted)
+    }
+}
+
+impl Sender<'_> {
+    /// `timed` holds the ticket of a batch whose timestamps are prepared.
+    fn send_all(&mut self, timed: Option<Ticket>) -> Result<()> {
+        let commands = &self.batch.commands;
+        let first = self.queue.sent;
+        if let Some(ticket) = timed {
+            (0..=first).try_for_each(|index| self.stamp(ticket, index))?;
+        }
+        while let Some(command) = commands.get(self.queue.sent) {
+            let rest = &commands[self.queue.sent..];
+            self.queue.launches.clear();
+            for command in if timed.is_some() { &rest[..1] } else { rest } {
+                if !self.add_launch(command)? {
+                    break;
+                }
+            }
+            if self.queue.launches.len() > 0 {
+                self.send_launches()?;
+            } else {
+                self.send_other(command)?;
+                self.queue.sent += 1;
+            }
+            if let Some(ticket) = timed {
+                self.stamp(ticket, self.queue.sent)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn stamp(&mut self, ticket: Ticket, index: usize) -> Result<()> {
+        // SAFETY: the promise of `Progress::set_stream`.
+        unsafe { self.queue.timestamps.stamp(self.current, self.stream, ticket, index) }
+            .map_err(lost)
+    }
+
+    /// Adds a command to the run of launches, if it is exactly one launch.
+    #[inline]
+    fn add_launch(&mut self, command: &Command) -> Result<bool> {
+        match command {
+            Command::Dispatch(dispatch) => self.add_dispatch(dispatch),
+            Command::Copy { source, target, region }
+                if region.bytes() <= KERNEL_BYTES
+                    && self.route(*source, *target, region) == Route::Kernel =>
+            {
+                let ends = self.reach(*source, *target)?;
+                self.queue.copier.add_launch(&mut self.queue.launches, ends, region)?;
+                self.submitted.copy_regions += 1;
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    #[inline]
+    fn add_dispatch(&mut self, dispatch: &Dispatch) {
+        let (launches, resources) = (&mut self.queue.launches, self.resources);
+        let &Dispatch { pipeline, grid, workgroup, shared_bytes, .. } = dispatch;
+        launches.begin(resources.pipeline(pipeline), grid, workgroup, shared_bytes);
+        let (bindings, scalars) = (self.batch.bindings(dispatch), self.batch.scalars(dispatch));
+        let mut addresses = bindings
+            .iter()
+            .map(|bound| resources.memory(bound.place.memory).address().wrapping_add(bound.origin));
+        for parameter in &resources.signature(pipeline).parameters {
+            match parameter.kind {
+                MAAR_PARAMETER_BUFFER => launches.pass_words(addresses.next()),
+                _ => {
+                    let start = parameter.location as usize;
+                    launches.pass_bytes(&scalars[start..start + parameter.bytes as usize]);
+                }
+            }
+        }
+    }
+
+    fn send_launches(&mut self) -> Result<()> {
+        let Queue { launches, graphs, sent, .. } = self.queue;
+        // SAFETY: the core keeps what the commands name, `Kernel::matching` checked the arguments,
+        // and the promise of `Progress::set_stream`.
+        unsafe {
+            if let Some(graphs) = graphs.as_mut().filter(|_| !self.capturing)
+                && graphs.launch(launches, self.current, self.stream)?
+            {
+                *sent += launches.len();
+                self.submitted.reused = true;
+                note(&mut self.log, || format!("cuGraphLaunch of {} nodes", launches.len()));
+                return Ok(());
+            }
+            for index in 0..launches.len() {
+                launches.launch(index, self.current, self.stream)?;
+                note(&mut self.log, || {
+                    let name = match &self.batch.commands[*sent] {
+                        Command::Dispatch(d) => &self.resources.signature(d.pipeline).name,
+                        _ => "maar_copy",
+                    };
+                    format!("cuLaunchKernel {name}")
+                });
+                *sent += 1;
+            }
+        }
+        Ok(())
+    }
+
+    fn send_other(&mut self, command: &Command) -> Result<()> {
+        let (current, stream) = (self.current, self.stream);
+        let function = match command {
+            Command::Copy { source, target, region } => {
+                let ends = self.reach(*source, *target)?;
+                if self.route(*source, *target, region) == Route::Kernel {
+                    return self.send_huge_copy(ends, region);
+                }
+                self.submitted.copy_regions += 1;
+                // SAFETY: the core checked the region, and the promise of `Progress::set_stream`.
+                unsafe { copy::by_engine(current, stream, ends, region) }?
+            }
+            Command::Fill { target, value } => {
+                let start = self.resources.memory(target.memory).address() + target.start;
+                let (word, words) = (u32::from_ne_bytes([*value; 4]), target.bytes() / 4);
+                // SAFETY: as above.
+                unsafe { call!(current, cuMemsetD32Async(start, word, words, stream)) }?;
+                "cuMemsetD32Async"
+            }
+            Command::Barrier(_) | Command::Mark(_) | Command::Dispatch(_) => return Ok(()),
+        };
+        note(&mut self.log, || function.into());
+        Ok(())
+    }
+
+    /// Sends a copy of several launches. Its two sides are apart, so repeating some does no harm.
+    #[cold]
+    fn send_huge_copy(&mut self, ends: [u64; 2], region: &Region) -> Result<()> {
+        let Queue { launches, copier, .. } = self.queue;
+        region
+            .pieces(KERNEL_BYTES)
+            .try_for_each(|piece| copier.add_launch(launches, ends, &piece))?;
+        for index in 0..launches.len() {
+            // SAFETY: as in `send_launches`.
+            unsafe {
+                // A copy that fails may be taken back, and must not reach the host after that.
+                let finish =
+                    |_: &_| _ = (self.current.functions().cuStreamSynchronize)(self.stream);
+                launches.launch(index, self.current, self.stream).inspect_err(finish)?;
+            }
+            self.submitted.copy_regions += 1;
+            note(&mut self.log, || "cuLaunchKernel maar_copy".into());
+        }
+        Ok(())
+    }
+
+    fn route(&self, source: MemoryId, target: MemoryId, region: &Region) -> Route {
+        self.queue.copier.route(region, crosses_bus(source, target))
+    }
+
+    fn reach(&self, source: MemoryId, target: MemoryId) -> Result<[u64; 2]> {
+        let reach = |id| self.resources.memory(id).reach(self.current);
+        Ok([reach(source)?, reach(target)?])
+    }
+}
+
+fn crosses_bus(source: MemoryId, target: MemoryId) -> bool {
+    let on_host = |id: MemoryId| !matches!(id.kind, MemoryKind::Device | MemoryKind::Wrapped);
+    on_host(source) || on_host(target)
+}
+
+/// For a failure after which the device's progress can't be known.
+fn lost(error: Error) -> Error {
+    Error::DeviceLost(error.to_string())
+}
+
+#[inline]
+fn note(log: &mut Option<&mut Vec<String>>, line: impl FnOnce() -> String) {
+    if let Some(log) = log {
+        log.push(line());
+    }
+}
