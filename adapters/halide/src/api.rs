@@ -1,8 +1,9 @@
 //! What differs between the GPU APIs that Halide targets.
 
-use crate::abi::UserContext;
-use crate::devices::Devices;
+use crate::abi::{HalideBuffer, UserContext};
+use crate::devices::{Devices, Which};
 use crate::error::Result;
+use crate::front::Call;
 use crate::module::Module;
 use crate::programs::Programs;
 use maar_host::{Buffer, Device, Properties, Session};
@@ -14,7 +15,7 @@ pub(crate) type Settings = Vec<(&'static str, String)>;
 /// The device side of a Halide buffer.
 #[derive(Clone, Copy)]
 pub(crate) struct Memory {
-    /// The serial number of its device.
+    /// The serial number of its device, or 0 for CUDA memory that is on none of Maar's.
     pub serial: u64,
     pub buffer: Buffer,
     pub bytes: u64,
@@ -22,6 +23,16 @@ pub(crate) struct Memory {
     pub origin: u64,
     /// Whether the application owns the memory.
     pub wrapped: bool,
+    /// For CUDA, the address of its lowest byte.
+    pub address: u64,
+}
+
+impl Memory {
+    /// The device for work on it.
+    #[inline]
+    pub(crate) fn which(&self) -> Which {
+        if self.serial == 0 { Which::Current } else { Which::Serial(self.serial) }
+    }
 }
 
 /// The application's own device, under the application's lock.
@@ -53,18 +64,19 @@ pub(crate) trait Api: Sync {
     fn capability_property(&self) -> &'static str;
 
     /// Whether the application brings its own device, through `acquire` and `release`.
-    fn is_leased(&self) -> bool;
+    fn is_leased(&self, call: &Call) -> bool;
 
-    fn acquire(&self, user_context: UserContext, create: bool) -> Result<Lease>;
+    fn acquire(&self, call: &Call, create: bool) -> Result<Lease>;
 
-    fn release(&self, user_context: UserContext, lease: &Lease);
+    fn release(&self, call: &Call, lease: &Lease);
 
     /// Makes the value of a buffer's `device` field, which is not 0.
     fn remember(&self, device: &Device, memory: Memory) -> Result<u64>;
 
-    fn recall(&self, field: u64) -> Option<Memory>;
+    fn recall(&self, buffer: &HalideBuffer) -> Option<Memory>;
 
-    fn forget(&self, field: u64);
+    /// Says whether the memory is to be freed with the buffer.
+    fn forget(&self, field: u64) -> bool;
 }
 
 /// An API, with all that the process holds for it.

@@ -2,6 +2,7 @@
 
 use crate::abi::{Dirty, HalideBuffer};
 use crate::api::Memory;
+use crate::cuda;
 use crate::devices::{Open, Which};
 use crate::error::{Result, bail};
 use crate::front::{Call, Front};
@@ -23,7 +24,7 @@ impl Call {
         if !Front::of(buffer.interface).is_some_and(|front| std::ptr::eq(front.service, service)) {
             bail!("the buffer's device side belongs to another runtime; free it or copy it first");
         }
-        match service.api.recall(buffer.device) {
+        match service.api.recall(buffer) {
             Some(memory) => Ok(memory),
             None => {
                 bail!("the buffer's device side, {:#x}, was freed or never made", buffer.device)
@@ -48,7 +49,9 @@ impl Call {
         let Span { bytes, origin } = Shape::of(buffer).span()?;
         if buffer.device != 0 {
             let memory = self.memory(buffer)?;
-            if origin <= memory.origin && bytes - origin <= memory.bytes - memory.origin {
+            let fits = origin <= memory.origin && bytes - origin <= memory.bytes - memory.origin;
+            // With CUDA it may be a crop, which can't be told from its parent and must not free it.
+            if fits || self.is_cuda() {
                 return Ok(());
             }
             if memory.wrapped {
@@ -57,13 +60,20 @@ impl Call {
             self.free(buffer)?;
         }
         self.front.register_pool();
-        self.on(Which::Current, |open| {
-            let handle = match buffer.host.is_null() {
+        self.batched_on(Which::Current, |open| {
+            // Halide's own CUDA runtime clears nothing, and a fill would cost as much as a launch.
+            let handle = match buffer.host.is_null() || self.is_cuda() {
                 true => open.device.allocate(bytes)?,
                 false => open.device.allocate_zeroed(bytes)?,
             };
-            let memory =
-                Memory { serial: open.serial, buffer: handle, bytes, origin, wrapped: false };
+            let memory = Memory {
+                serial: open.serial,
+                buffer: handle,
+                bytes,
+                origin,
+                wrapped: false,
+                address: 0,
+            };
             self.attach(open, memory, buffer)
         })
     }
@@ -75,18 +85,16 @@ impl Call {
             return Ok(());
         }
         let (service, memory) = (self.front.service, self.memory(buffer));
-        if memory.is_ok() {
-            service.api.forget(buffer.device);
-        }
+        let owned = memory.is_ok() && service.api.forget(buffer.device);
         buffer.clear_device();
         let memory = memory?;
-        if !service.devices.is_open(memory.serial) {
+        if !owned || !service.devices.is_open(memory.serial) {
             return Ok(());
         }
         let can_reuse = self.front.runtime().and_then(|runtime| runtime.can_reuse_allocations);
         // SAFETY: the context is the one that this runtime passed.
         let reuse = can_reuse.is_none_or(|can_reuse| unsafe { can_reuse(self.user_context) });
-        let released = self.batched_on(Which::Serial(memory.serial), |open| {
+        let free = |open: &Open| {
             open.device.free(memory.buffer)?;
             if !reuse {
                 open.device.trim()?;
@@ -95,8 +103,22 @@ impl Call {
                 open.device.sync()?;
             }
             Ok(open.released.load(Relaxed))
-        })?;
+        };
+        let released = match self.is_cuda() {
+            // It needs no stream, and a destructor has no user context for the handlers.
+            true => service.devices.enter(memory.serial, free)?,
+            false => self.batched_on(Which::Serial(memory.serial), free)?,
+        };
         if released { self.close_if_released(memory.serial) } else { Ok(()) }
+    }
+
+    /// Ends a crop, or the wrapping of the application's memory.
+    pub(crate) fn let_go(&self, buffer: &mut HalideBuffer) -> Result<()> {
+        if !self.is_cuda() {
+            return self.free(buffer);
+        }
+        buffer.clear_device();
+        Ok(())
     }
 
     pub(crate) fn allocate_with_host(&self, buffer: &mut HalideBuffer) -> Result<()> {
@@ -138,7 +160,12 @@ impl Call {
     }
 
     pub(crate) fn sync(&self, buffer: &HalideBuffer) -> Result<()> {
-        self.on(Which::Serial(self.memory(buffer)?.serial), |open| open.device.sync())
+        let which = self.memory(buffer)?.which();
+        if self.is_cuda() {
+            cuda::sync(self, which)
+        } else {
+            self.on(which, |open| open.device.sync())
+        }
     }
 
     pub(crate) fn crop(&self, parent: &HalideBuffer, crop: &mut HalideBuffer) -> Result<()> {
@@ -176,6 +203,12 @@ impl Call {
             bail!("the crop has a device side already");
         }
         let (whole, span) = (self.memory(parent)?, Shape::of(view).span()?);
+        if self.is_cuda() {
+            view.device =
+                parent.device.wrapping_add(if span.bytes == 0 { 0 } else { offset as u64 });
+            view.interface = &self.front.interface;
+            return Ok(());
+        }
         let (start, end, origin) = match u64::try_from(i128::from(whole.origin) + offset) {
             _ if span.bytes == 0 => (0, 0, 0),
             // Halide lets a crop reach past its parent where nothing will touch it.
@@ -202,25 +235,35 @@ impl Call {
         if handle == 0 {
             bail!("can't wrap a null handle");
         }
+        if self.is_cuda() {
+            return cuda::wrap(self, buffer, handle);
+        }
         let Span { bytes, origin } = Shape::of(buffer).span()?;
         let native =
             MaarNativeBuffer { size: size_of::<MaarNativeBuffer>(), handle, offset: 0, bytes };
         self.on(Which::Current, |open| {
             // SAFETY: the application keeps it until the buffer is detached, which waits.
             let handle = unsafe { open.device.wrap_buffer(&native) }?;
-            let memory =
-                Memory { serial: open.serial, buffer: handle, bytes, origin, wrapped: true };
+            let memory = Memory {
+                serial: open.serial,
+                buffer: handle,
+                bytes,
+                origin,
+                wrapped: true,
+                address: 0,
+            };
             self.attach(open, memory, buffer)
         })
     }
 
     /// Lets go of wrapped memory, once the work on it is complete.
     pub(crate) fn detach(&self, buffer: &mut HalideBuffer) -> Result<()> {
-        if buffer.device != 0 && !self.memory(buffer)?.wrapped {
+        // With CUDA a buffer may wrap the address of one of Maar's own.
+        if buffer.device != 0 && !self.memory(buffer)?.wrapped && !self.is_cuda() {
             bail!("the buffer wraps nothing; free it, don't detach it");
         }
         // Halide's destructors assert that this succeeds, and a lost device touches nothing more.
-        self.serve_quietly("detaching a buffer", || self.free(buffer));
+        self.serve_quietly("detaching a buffer", || self.let_go(buffer));
         Ok(())
     }
 

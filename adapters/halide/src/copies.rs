@@ -2,7 +2,7 @@
 
 use crate::abi::HalideBuffer;
 use crate::api::Memory;
-use crate::devices::Which;
+use crate::cuda::Loans;
 use crate::error::{Result, bail};
 use crate::front::{Call, Front};
 use crate::shape::Shape;
@@ -90,12 +90,14 @@ fn transfer(source: End, target: End, mut region: Region) -> Result<()> {
     }
     // SAFETY: the rows on the host are elements of a Halide buffer, or lie in a `Vec` of their size.
     let write = |source: *const u8, call: Call, to: Memory, region: &Region| unsafe {
-        call.on(Which::Serial(to.serial), |open| open.device.write_raw(source, to.buffer, region))
+        call.on(to.which(), |open| {
+            Loans::during(open, |loans| open.device.write_raw(source, loans.buffer(&to)?, region))
+        })
     };
     // SAFETY: as above.
     let read = |call: Call, from: Memory, target: *mut u8, region: &Region| unsafe {
-        call.on(Which::Serial(from.serial), |open| {
-            open.device.read_raw(from.buffer, target, region)
+        call.on(from.which(), |open| {
+            Loans::during(open, |loans| open.device.read_raw(loans.buffer(&from)?, target, region))
         })
     };
     match (source, target) {
@@ -103,10 +105,13 @@ fn transfer(source: End, target: End, mut region: Region) -> Result<()> {
         (End::Host(from), End::Device(call, to)) => write(from, call, to, &region)?,
         (End::Device(call, from), End::Host(to)) => read(call, from, to, &region)?,
         (End::Device(reader, from), End::Device(writer, to)) => {
-            if std::ptr::eq(reader.front.service, writer.front.service) && from.serial == to.serial
-            {
-                let which = Which::Serial(to.serial);
-                return writer.on(which, |open| open.device.copy(from.buffer, to.buffer, &region));
+            let together = from.serial == to.serial || from.serial == 0 || to.serial == 0;
+            if std::ptr::eq(reader.front.service, writer.front.service) && together {
+                return writer.on(if to.serial == 0 { from } else { to }.which(), |open| {
+                    Loans::during(open, |loans| {
+                        open.device.copy(loans.buffer(&from)?, loans.buffer(&to)?, &region)
+                    })
+                });
             }
             let mut bounce = vec![0; region.bytes().min(BOUNCE_BYTES) as usize];
             for piece in region.simplified().pieces(BOUNCE_BYTES) {

@@ -110,6 +110,16 @@ impl Devices {
         result
     }
 
+    /// Gives the driver's device, after which a lease of it finds this one.
+    pub(crate) fn publish(&self, serial: u64) -> Result<u64> {
+        if let Some(entry) = self.known.lock().native.iter().find(|entry| entry.1 == serial) {
+            return Ok(entry.0[0]);
+        }
+        let native = self.enter(serial, |open| open.device.export_device())?;
+        self.known.lock().note_native([native.device, native.queue], serial);
+        Ok(native.device)
+    }
+
     /// Keeps other threads' calls out of a device until `give_back`, and gives its objects.
     pub(crate) fn borrow_queue(&self, serial: u64) -> Result<MaarNativeDevice> {
         let seat = &self.seats[seat_of(serial)];
@@ -209,8 +219,11 @@ impl Call {
         batched: bool,
         body: impl FnOnce(&Open) -> Result<T>,
     ) -> Result<T> {
+        if self.is_cuda() {
+            return crate::cuda::enter(self, which, batched, body);
+        }
         let devices = &self.front.service.devices;
-        if !self.front.service.api.is_leased() {
+        if !self.front.service.api.is_leased(self) {
             let serial = match which {
                 Which::Current => self.own_device()?,
                 Which::Serial(serial) => serial,
@@ -240,9 +253,9 @@ impl Call {
         body: impl FnOnce(&Lease) -> Result<T>,
     ) -> Result<T> {
         let api = self.front.service.api;
-        let lease = api.acquire(self.user_context, create)?;
+        let lease = api.acquire(self, create)?;
         let result = maar_host::catch(|| body(&lease));
-        api.release(self.user_context, &lease);
+        api.release(self, &lease);
         result
     }
 
@@ -288,7 +301,7 @@ impl Call {
     }
 
     #[cold]
-    fn adopt(&self, lease: &Lease) -> Result<u64> {
+    pub(crate) fn adopt(&self, lease: &Lease) -> Result<u64> {
         let (devices, api) = (&self.front.service.devices, self.front.service.api);
         let session = Session::shared(api.name())?;
         let settings = api.configure(self.user_context, &session)?;

@@ -4,7 +4,7 @@ use crate::abi::{AllocationPool, Code, ContextCall, Interface, UserContext};
 use crate::api::Service;
 use crate::error::{Error, Result, notify};
 use crate::runtime::{self, Runtime};
-use crate::{jit, tables, vulkan};
+use crate::{cuda, jit, tables, vulkan};
 use std::ffi::{CString, c_int};
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -27,10 +27,14 @@ enum Side {
 
 pub(crate) const VULKAN_LINKED: usize = 0;
 pub(crate) const VULKAN_JIT: usize = 1;
+pub(crate) const CUDA_LINKED: usize = 2;
+pub(crate) const CUDA_JIT: usize = 3;
 
-pub(crate) static FRONTS: [Front; 2] = [
+pub(crate) static FRONTS: [Front; 4] = [
     Front::new::<VULKAN_LINKED>(&vulkan::SERVICE, Side::Linked),
     Front::new::<VULKAN_JIT>(&vulkan::SERVICE, Side::Jit),
+    Front::new::<CUDA_LINKED>(&cuda::SERVICE, Side::Linked),
+    Front::new::<CUDA_JIT>(&cuda::SERVICE, Side::Jit),
 ];
 
 /// The APIs whose runtimes Maar replaces in the JIT.
@@ -54,6 +58,11 @@ impl Front {
     #[inline]
     pub(crate) fn of(interface: *const Interface) -> Option<&'static Self> {
         FRONTS.iter().find(|front| std::ptr::eq(&front.interface, interface))
+    }
+
+    #[inline]
+    pub(crate) fn is_jit(&self) -> bool {
+        self.side == Side::Jit
     }
 
     #[inline]

@@ -58,6 +58,7 @@ impl Handles {
             bytes: record.bytes.load(Relaxed),
             origin: record.origin.load(Relaxed),
             wrapped: record.wrapped.load(Relaxed),
+            address: 0,
         })
     }
 
@@ -85,7 +86,14 @@ mod tests {
     use super::*;
 
     fn memory(bytes: u64) -> Memory {
-        Memory { serial: 1, buffer: Buffer::from_raw(1), bytes, origin: 0, wrapped: false }
+        Memory {
+            serial: 1,
+            buffer: Buffer::from_raw(1),
+            bytes,
+            origin: 0,
+            wrapped: false,
+            address: 0,
+        }
     }
 
     #[test]

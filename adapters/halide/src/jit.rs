@@ -119,6 +119,20 @@ impl Halide {
         }
     }
 
+    /// A context with the handlers that apply to `user_context`: its own, or else the defaults.
+    ///
+    /// # Safety
+    /// `user_context` is null or a `JITUserContext`.
+    #[inline]
+    unsafe fn handlers(&self, user_context: UserContext) -> Handlers {
+        static NONE: Handlers = [0; 64];
+        let mut active: Handlers = [0; 64];
+        let own = if user_context.is_null() { NONE.as_ptr() } else { user_context.cast() };
+        // SAFETY: the handlers follow the context's first word, and `active` has room for them.
+        unsafe { (self.populate_handlers)(&mut active, own.add(1)) };
+        active
+    }
+
     /// A copy of a target without Maar's APIs, and whether it had any.
     ///
     /// # Safety
@@ -189,12 +203,25 @@ fn version(library: Library) -> Option<u32> {
 /// `user_context` is null or a `JITUserContext`.
 pub(crate) unsafe fn delivers_errors(user_context: UserContext, in_pipeline: bool) -> bool {
     let Some(Found { halide: Ok(halide), .. }) = FOUND.get() else { return false };
-    let (none, mut active): (Handlers, Handlers) = ([0; 64], [0; 64]);
-    let own = if user_context.is_null() { none.as_ptr() } else { user_context.cast() };
-    // SAFETY: the handlers follow the context's first word, and `active` has room for them.
-    unsafe { (halide.populate_handlers)(&mut active, own.add(1)) };
+    // SAFETY: the caller's promise.
+    let active = unsafe { halide.handlers(user_context) };
     let aborts = runtime().and_then(|r| r.default_error).is_none_or(|f| active.contains(&f));
     !aborts && (in_pipeline || !active.contains(&halide.collect_error))
+}
+
+/// The application's `custom_cuda_acquire_context`, `custom_cuda_release_context` and
+/// `custom_cuda_get_stream`.
+///
+/// # Safety
+/// `user_context` is null or a `JITUserContext`.
+#[inline]
+pub(crate) unsafe fn cuda_handlers(user_context: UserContext) -> [Option<Address>; 3] {
+    /// The context's first word and ten other handlers come before them.
+    const FIRST: usize = 11;
+    let Some(Found { halide: Ok(halide), .. }) = FOUND.get() else { return [None; 3] };
+    // SAFETY: the caller's promise.
+    let active = unsafe { halide.handlers(user_context) };
+    [0, 1, 2].map(|index| Address::new(active[FIRST + index] as *mut c_void))
 }
 
 #[unsafe(export_name = "_ZN6Halide8Internal16JITSharedRuntime3getEPN4llvm6ModuleERKNS_6TargetEb")]

@@ -1,12 +1,12 @@
 //! A pipeline's call: `initialize_kernels`, its launches, and `finalize_kernels`.
 
 use crate::abi::{Code, HalideBuffer};
-use crate::choice;
 use crate::devices::{Open, Which, seat_of};
 use crate::error::{Result, Within, bail};
 use crate::front::Call;
 use crate::module::Kernel;
 use crate::programs::{Cached, Programs};
+use crate::{choice, cuda};
 use maar_host::{Binding, Launch, Program};
 use maar_plugin_abi::{
     MAAR_PARAMETER_BUFFER, MAAR_PARAMETER_CONSTANT, MAAR_PARAMETER_SCALAR, MaarParameter,
@@ -57,6 +57,17 @@ pub(crate) unsafe fn initialize(
 /// No launch of the call of `initialize` that this matches comes later.
 #[inline]
 pub(crate) unsafe fn finalize(call: Call, state: u64) {
+    if call.is_cuda() {
+        // SAFETY: the pin is given back below.
+        if let Some(cached) = unsafe { call.front.service.programs.pinned(state) } {
+            cached.has_returned.store(true, Relaxed);
+        }
+        choice::end_pipeline(call.user_context);
+        call.front.service.programs.unpin(state);
+        // The application counts on finding the work on its stream, so it must hear of a failure.
+        call.serve(Code::Run, cuda::finish_pipeline);
+        return;
+    }
     call.serve_quietly("finishing a pipeline", || {
         choice::end_pipeline(call.user_context);
         call.front.service.programs.unpin(state);
@@ -101,29 +112,40 @@ pub(crate) unsafe fn run(
         if grid.contains(&0) || workgroup.contains(&0) {
             return Ok(());
         }
-        let kernel = &cached.module.kernels[index];
+        let (kernel, shared_bytes) = (&cached.module.kernels[index], count(shared_bytes));
+        let shape =
+            Launch { workgroup, shared_bytes, ..Launch::new(maar_host::Kernel::from_raw(0), grid) };
+        let on_device = |open: &Open, parameters: &dyn Fn() -> Vec<MaarParameter>| {
+            let loaded = &cached.loaded[index][seat_of(open.serial)];
+            if loaded.serial.load(Acquire) != open.serial {
+                load(open, &call.front.service.programs, state, cached, index, &parameters())?;
+            }
+            Ok(maar_host::Kernel::from_raw(loaded.kernel.load(Relaxed)))
+        };
+        if call.is_cuda() {
+            let (first_call, arguments) =
+                (!cached.has_returned.load(Relaxed), (sizes, values, is_buffer));
+            // SAFETY: the caller's promise.
+            return unsafe {
+                cuda::launch(&call, &kernel.name, first_call, shape, arguments, on_device)
+            };
+        }
         let mut arguments = Arguments::default();
         // SAFETY: the caller's promise.
         unsafe { arguments.gather(&call, kernel, sizes, values, is_buffer) }
             .map_err(|error| error.within(format_args!("kernel {:?}", kernel.name)))?;
-        let shared_bytes = count(shared_bytes);
         let mut constants = SmallVec::<[u32; 8]>::new();
         for (_, constant) in &kernel.constants {
             constants.push(constant.value(workgroup, shared_bytes));
         }
 
         call.batched_on(arguments.serial.map_or(Which::Current, Which::Serial), |open| {
-            let loaded = &cached.loaded[index][seat_of(open.serial)];
-            if loaded.serial.load(Acquire) != open.serial {
-                load(open, &call.front.service.programs, state, cached, index)?;
-            }
             open.device.run(&Launch {
+                kernel: on_device(open, &|| parameters(kernel))?,
                 bindings: &arguments.bindings,
                 scalars: &arguments.scalars,
                 constants: &constants,
-                workgroup,
-                shared_bytes,
-                ..Launch::new(maar_host::Kernel::from_raw(loaded.kernel.load(Relaxed)), grid)
+                ..shape
             })
         })
     })
@@ -199,7 +221,14 @@ fn mixed_devices(call: &Call, serials: [u64; 2]) -> Result<()> {
 
 /// Creates a kernel on a device, and drops the programs of modules that have left the cache.
 #[cold]
-fn load(open: &Open, cache: &Programs, id: u64, cached: &Cached, index: usize) -> Result<()> {
+fn load(
+    open: &Open,
+    cache: &Programs,
+    id: u64,
+    cached: &Cached,
+    index: usize,
+    parameters: &[MaarParameter],
+) -> Result<()> {
     let mut on_device = open.programs.lock();
     let loaded = &cached.loaded[index][seat_of(open.serial)];
     if loaded.serial.load(Acquire) == open.serial {
@@ -220,7 +249,7 @@ fn load(open: &Open, cache: &Programs, id: u64, cached: &Cached, index: usize) -
             .map_err(|error| error.within(format_args!("loading kernel {:?}", kernel.name)))?,
     };
     on_device.programs.insert((id, kernel.program), program);
-    let handle = open.device.create_kernel(program, &kernel.name, &parameters(kernel))?;
+    let handle = open.device.create_kernel(program, &kernel.name, parameters)?;
     loaded.kernel.store(handle.to_raw(), Relaxed);
     loaded.serial.store(open.serial, Release);
     Ok(())

@@ -9,6 +9,7 @@ mod api;
 mod buffers;
 mod choice;
 mod copies;
+mod cuda;
 mod devices;
 mod error;
 mod front;

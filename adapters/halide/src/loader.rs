@@ -25,6 +25,11 @@ impl Library {
         (!handle.is_null()).then_some(Self(handle))
     }
 
+    /// The library of this name, if the process has loaded it.
+    pub(crate) fn loaded(name: &CStr) -> Option<Self> {
+        Self::open(name, 0)
+    }
+
     pub(crate) fn containing(address: *const c_void) -> Option<Self> {
         Self::open(place(address)?.path, 0)
     }

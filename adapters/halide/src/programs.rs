@@ -20,6 +20,8 @@ pub(crate) struct Cached {
     pub module: Module,
     /// For each kernel, its handle on each device.
     pub loaded: Vec<[Loaded; MOST_DEVICES]>,
+    /// Whether a call of its pipeline has returned. Only CUDA's is kept up.
+    pub has_returned: AtomicBool,
 }
 
 /// A kernel's handle, good while the device's serial number matches.
@@ -141,7 +143,7 @@ impl Programs {
         let slot = self.slots.get_or_grow(at);
         let loaded = module.kernels.iter().map(|_| Default::default()).collect();
         // SAFETY: the slot is empty, and the index is locked.
-        unsafe { *slot.cached.get() = Some(Cached { module, loaded }) };
+        unsafe { *slot.cached.get() = Some(Cached { module, loaded, has_returned: false.into() }) };
         index.generation = next_generation(index.generation);
         slot.used.store(false, Relaxed);
         slot.state.store(join(index.generation, 1), Release);

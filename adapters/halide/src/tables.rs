@@ -67,7 +67,7 @@ pub(crate) const fn interface<const F: usize>() -> Interface {
         buffer_copy: entry!(F, false, outer::copy, (from: Buffer, table: Table, to: Buffer) -> c_int),
         device_crop: entry!(F, false, crop, (from: Buffer, to: Buffer) -> c_int),
         device_slice: entry!(F, false, slice, (from: Buffer, along: c_int, at: c_int, to: Buffer) -> c_int),
-        device_release_crop: entry!(F, false, free, (buffer: Buffer) -> c_int),
+        device_release_crop: entry!(F, false, release_crop, (buffer: Buffer) -> c_int),
         wrap_native: entry!(F, false, outer::wrap, (buffer: Buffer, handle: u64, table: Table) -> c_int),
         detach_native: entry!(F, false, detach, (buffer: Buffer) -> c_int),
         compute_capability: entry!(F, false, capability, (major: *mut c_int, minor: *mut c_int) -> c_int),
@@ -92,7 +92,7 @@ const fn inner_interface<const F: usize>() -> InnerInterface {
         buffer_copy: entry!(F, true, copy, (from: Buffer, table: Table, to: Buffer) -> c_int),
         device_crop: entry!(F, true, crop, (from: Buffer, to: Buffer) -> c_int),
         device_slice: entry!(F, true, slice, (from: Buffer, along: c_int, at: c_int, to: Buffer) -> c_int),
-        device_release_crop: entry!(F, true, free, (buffer: Buffer) -> c_int),
+        device_release_crop: entry!(F, true, release_crop, (buffer: Buffer) -> c_int),
         wrap_native: entry!(F, true, wrap, (buffer: Buffer, handle: u64) -> c_int),
         detach_native: entry!(F, true, detach, (buffer: Buffer) -> c_int),
     }
@@ -140,6 +140,11 @@ on_buffer! {
 pub(crate) unsafe fn free(call: Call, pointer: Buffer) -> c_int {
     // SAFETY: see above.
     call.serve_quietly("freeing a buffer", || call.free(unsafe { buffer(pointer) }?))
+}
+
+pub(crate) unsafe fn release_crop(call: Call, pointer: Buffer) -> c_int {
+    // SAFETY: see above.
+    call.serve_quietly("releasing a crop", || call.let_go(unsafe { buffer(pointer) }?))
 }
 
 pub(crate) unsafe fn free_both(call: Call, pointer: Buffer) -> c_int {

@@ -8,9 +8,10 @@ mod settings;
 
 pub(crate) use container::parse;
 
-use crate::abi::UserContext;
+use crate::abi::{HalideBuffer, UserContext};
 use crate::api::{Api, Lease, Memory, Service, Settings};
 use crate::error::Result;
+use crate::front::Call;
 use crate::handles::Handles;
 use crate::module::Module;
 use maar_host::{Device, Properties, Session};
@@ -50,27 +51,28 @@ impl Api for Vulkan {
         "api_version"
     }
 
-    fn is_leased(&self) -> bool {
+    fn is_leased(&self, _: &Call) -> bool {
         context::hooks().is_some()
     }
 
-    fn acquire(&self, user_context: UserContext, create: bool) -> Result<Lease> {
-        context::acquire(user_context, create)
+    fn acquire(&self, call: &Call, create: bool) -> Result<Lease> {
+        context::acquire(call.user_context, create)
     }
 
-    fn release(&self, user_context: UserContext, lease: &Lease) {
-        context::release(user_context, lease);
+    fn release(&self, call: &Call, lease: &Lease) {
+        context::release(call.user_context, lease);
     }
 
     fn remember(&self, _: &Device, memory: Memory) -> Result<u64> {
         Ok(HANDLES.insert(memory))
     }
 
-    fn recall(&self, field: u64) -> Option<Memory> {
-        HANDLES.get(field)
+    fn recall(&self, buffer: &HalideBuffer) -> Option<Memory> {
+        HANDLES.get(buffer.device)
     }
 
-    fn forget(&self, field: u64) {
+    fn forget(&self, field: u64) -> bool {
         HANDLES.remove(field);
+        true
     }
 }

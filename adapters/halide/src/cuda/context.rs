@@ -1,0 +1,284 @@
+//! The application's own context and stream, and Maar's for an application that asks.
+
+use super::{SERVICE, order};
+use crate::abi::{Code, UserContext};
+use crate::api::Lease;
+use crate::devices::{MOST_DEVICES, Open, Which, seat_of};
+use crate::error::{Result, bail};
+use crate::front::Call;
+use crate::jit;
+use crate::loader::{Address, Library, function, is_in_maar};
+use maar_plugin_abi::MaarNativeDevice;
+use parking_lot::Mutex;
+use std::ffi::{CStr, c_int, c_void};
+use std::sync::Once;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
+
+/// A `CUcontext` or a `CUstream`, on a 64-bit machine.
+pub(super) type Handle = u64;
+
+const DEFAULT_STREAM: Handle = 0;
+/// `CU_STREAM_PER_THREAD`, which names another stream on each thread.
+const PER_THREAD_STREAM: Handle = 2;
+
+#[derive(Clone, Copy)]
+pub(super) enum Hook {
+    Acquire,
+    Release,
+    Stream,
+}
+
+type AcquireFn = unsafe extern "C" fn(UserContext, *mut Handle, bool) -> c_int;
+type ReleaseFn = unsafe extern "C" fn(UserContext) -> c_int;
+type StreamFn = unsafe extern "C" fn(UserContext, Handle, *mut Handle) -> c_int;
+
+const NAMES: [&CStr; 3] =
+    [c"halide_cuda_acquire_context", c"halide_cuda_release_context", c"halide_cuda_get_stream"];
+
+/// The application's own definitions of those names.
+static DEFINED: [AtomicPtr<c_void>; 3] = [const { AtomicPtr::new(std::ptr::null_mut()) }; 3];
+/// What it gave to `halide_set_cuda_*`.
+static SET: [AtomicPtr<c_void>; 3] = [const { AtomicPtr::new(std::ptr::null_mut()) }; 3];
+
+/// Replaces a handler, where `None` stands for the default.
+pub(super) fn set_handler(hook: Hook, handler: Option<Address>) -> Option<Address> {
+    let handler = handler.map_or(std::ptr::null_mut(), Address::as_ptr);
+    Address::new(SET[hook as usize].swap(handler, Release))
+}
+
+/// Looks for the application's definitions in a library, unless they are those of Halide's own
+/// runtime. A Python extension keeps its symbols to itself, so the global ones are not enough.
+#[cold]
+pub(super) fn find_definitions(library: Library) {
+    let own = |name| library.symbol(name).filter(|&address| !is_in_maar(address));
+    if own(c"halide_cuda_run").is_none() {
+        for (name, slot) in NAMES.into_iter().zip(&DEFINED) {
+            own(name).inspect(|address| slot.store(address.as_ptr(), Release));
+        }
+    }
+}
+
+/// The handlers for a call, in the order of [`Hook`].
+#[derive(Clone, Copy)]
+struct Handlers([Option<Address>; 3]);
+
+impl Handlers {
+    /// Those behind Maar's `halide_cuda_acquire_context` and its two companions.
+    #[inline]
+    fn chosen(call: &Call) -> Self {
+        // SAFETY: the context of a call from the JIT is null or a `JITUserContext`.
+        let of_jit = call.front.is_jit().then(|| unsafe { jit::cuda_handlers(call.user_context) });
+        let of_jit = of_jit.unwrap_or_default();
+        Self([0, 1, 2].map(|hook| of_jit[hook].or(Address::new(SET[hook].load(Acquire)))))
+    }
+
+    #[inline]
+    fn of(call: &Call) -> Self {
+        static GLOBAL: Once = Once::new();
+        let Self(chosen) = Self::chosen(call);
+        if call.front.is_jit() {
+            return Self(chosen);
+        }
+        GLOBAL.call_once(|| find_definitions(Library::GLOBAL));
+        Self([0, 1, 2].map(|hook| Address::new(DEFINED[hook].load(Acquire)).or(chosen[hook])))
+    }
+
+    #[inline]
+    fn any(self) -> bool {
+        self.0.iter().any(Option::is_some)
+    }
+
+    /// # Safety
+    /// `context` is writable.
+    unsafe fn acquire(self, call: &Call, context: *mut Handle, create: bool) -> Option<c_int> {
+        let handler = self.0[Hook::Acquire as usize]?;
+        // SAFETY: the type is that of HalideRuntimeCuda.h, and the caller's promise.
+        Some(unsafe { function::<AcquireFn>(handler)(call.user_context, context, create) })
+    }
+
+    fn release(self, call: &Call) -> c_int {
+        // SAFETY: the type is that of HalideRuntimeCuda.h.
+        let release = |handler| unsafe { function::<ReleaseFn>(handler)(call.user_context) };
+        self.0[Hook::Release as usize].map_or(0, release)
+    }
+
+    /// # Safety
+    /// `stream` is writable.
+    unsafe fn stream(self, call: &Call, context: Handle, stream: *mut Handle) -> Option<c_int> {
+        let handler = self.0[Hook::Stream as usize]?;
+        // SAFETY: the type is that of HalideRuntimeCuda.h, and the caller's promise.
+        Some(unsafe { function::<StreamFn>(handler)(call.user_context, context, stream) })
+    }
+}
+
+#[inline]
+pub(super) fn is_leased(call: &Call) -> bool {
+    Handlers::of(call).any()
+}
+
+/// The lease's queue is always the default stream, so that a context has one device.
+pub(super) fn lease(call: &Call, create: bool) -> Result<Lease> {
+    order::note_sharing("it has handlers for the context or the stream");
+    let mut context = 0;
+    // SAFETY: the result is writable.
+    match unsafe { Handlers::of(call).acquire(call, &mut context, create) } {
+        None => context = own_context(call, create)?,
+        Some(0) => {}
+        Some(status) => {
+            bail!("the application's halide_cuda_acquire_context failed with code {status}")
+        }
+    }
+    let size = size_of::<MaarNativeDevice>();
+    Ok(Lease { native: MaarNativeDevice { size, device: context, ..Default::default() }, token: 0 })
+}
+
+pub(super) fn end_lease(call: &Call) {
+    Handlers::of(call).release(call);
+}
+
+/// The primary context of the device that a call asks for. Without `create`, it may be 0.
+fn own_context(call: &Call, create: bool) -> Result<Handle> {
+    let serial = if create { Some(call.own_device()?) } else { call.opened_device() };
+    serial.map_or(Ok(0), |serial| SERVICE.devices.publish(serial))
+}
+
+/// The serial number of each seat's device, and the stream that it was last given. The lock keeps
+/// one call's work from going to another's stream.
+static STREAMS: [Mutex<(u64, Handle)>; MOST_DEVICES] = [const { Mutex::new((0, 0)) }; MOST_DEVICES];
+/// Whether a device has ever left the default stream.
+static STREAMS_CHANGE: AtomicBool = AtomicBool::new(false);
+
+/// Runs `body` in the call's context and on its stream. Its work is then on that stream, unless it
+/// is `batched`.
+#[inline]
+pub(crate) fn enter<T>(
+    call: &Call,
+    which: Which,
+    batched: bool,
+    body: impl FnOnce(&Open) -> Result<T>,
+) -> Result<T> {
+    let handlers = Handlers::of(call);
+    if !handlers.any() {
+        let serial = match which {
+            Which::Current => call.own_device()?,
+            Which::Serial(serial) => serial,
+        };
+        return on_stream(serial, DEFAULT_STREAM, batched, body);
+    }
+    call.leasing(true, |lease| {
+        let (context, mut stream) = (lease.native.device, DEFAULT_STREAM);
+        let serial = match (context, which) {
+            // Handlers give none when they get no user context, as from a buffer's own methods.
+            (0, Which::Serial(serial)) => return on_stream(serial, stream, batched, body),
+            (0, _) => bail!("the application's halide_cuda_acquire_context gave a null context"),
+            _ => SERVICE.devices.leased(lease).map_or_else(|| meet(call, lease), Ok)?,
+        };
+        // SAFETY: the result is writable.
+        let status = unsafe { handlers.stream(call, context, &mut stream) }.unwrap_or(0);
+        if status != 0 {
+            bail!("the application's halide_cuda_get_stream failed with code {status}");
+        }
+        on_stream(serial, stream, batched, body)
+    })
+}
+
+/// The device for a context that is new to Maar, unless it is a primary one that Maar has open.
+#[cold]
+fn meet(call: &Call, lease: &Lease) -> Result<u64> {
+    // Handlers need not lock, so two threads may come with the same context.
+    static MEETING: Mutex<()> = Mutex::new(());
+    let _meeting = MEETING.lock();
+    for serial in SERVICE.devices.serials() {
+        _ = SERVICE.devices.publish(serial);
+    }
+    SERVICE.devices.leased(lease).map_or_else(|| call.adopt(lease), Ok)
+}
+
+#[inline]
+fn on_stream<T>(
+    serial: u64,
+    stream: Handle,
+    batched: bool,
+    body: impl FnOnce(&Open) -> Result<T>,
+) -> Result<T> {
+    if stream != DEFAULT_STREAM && !STREAMS_CHANGE.load(Relaxed) {
+        STREAMS_CHANGE.store(true, Relaxed);
+    }
+    SERVICE.devices.enter(serial, |open| {
+        let mut last = STREAMS_CHANGE.load(Relaxed).then(|| STREAMS[seat_of(serial)].lock());
+        // SAFETY: Halide's contract has the stream belong to the context, and outlive the call.
+        let set_queue = || unsafe { open.device.set_queue(stream) };
+        if let Some(last) = last.as_deref_mut() {
+            if stream != if last.0 == serial { last.1 } else { DEFAULT_STREAM } {
+                set_queue()?;
+            }
+            *last = (serial, stream);
+        }
+        let result = body(open)?;
+        if stream == PER_THREAD_STREAM {
+            // Another thread may have submitted the work, to its own stream. Ours then follows.
+            set_queue()?;
+        } else if !batched {
+            open.device.flush()?;
+        }
+        Ok(result)
+    })
+}
+
+// The functions below serve the application's own calls. They are unsafe for one reason: their
+// pointers are null, or as Halide's headers ask.
+
+/// Whoever asks for the context, the stream or an address is about to use the stream.
+pub(super) fn hand_over(evidence: &str) -> Result<()> {
+    order::note_sharing(evidence);
+    order::flush_all()
+}
+
+pub(super) unsafe fn acquire(call: Call, context: *mut Handle, create: bool) -> c_int {
+    // SAFETY: see above.
+    unsafe {
+        match Handlers::chosen(&call).acquire(&call, context, create) {
+            Some(0) => call.serve(Code::Generic, || hand_over("it acquired the context")),
+            Some(status) => status,
+            None => default_acquire(call, context, create),
+        }
+    }
+}
+
+pub(super) unsafe fn default_acquire(call: Call, context: *mut Handle, create: bool) -> c_int {
+    call.serve(Code::Generic, || {
+        // SAFETY: see above.
+        let Some(context) = (unsafe { context.as_mut() }) else { bail!("the result is null") };
+        *context = own_context(&call, create)?;
+        hand_over("it acquired the context")
+    })
+}
+
+pub(super) unsafe fn release(call: Call) -> c_int {
+    Handlers::chosen(&call).release(&call)
+}
+
+pub(super) unsafe fn default_release(_: Call) -> c_int {
+    0
+}
+
+pub(super) unsafe fn stream(call: Call, context: Handle, stream: *mut Handle) -> c_int {
+    // SAFETY: see above.
+    unsafe {
+        match Handlers::chosen(&call).stream(&call, context, stream) {
+            Some(0) => call.serve(Code::Generic, || hand_over("it asked for the stream")),
+            Some(status) => status,
+            None => default_stream(call, context, stream),
+        }
+    }
+}
+
+pub(super) unsafe fn default_stream(call: Call, _: Handle, stream: *mut Handle) -> c_int {
+    call.serve(Code::Generic, || {
+        // SAFETY: see above.
+        let Some(stream) = (unsafe { stream.as_mut() }) else { bail!("the result is null") };
+        *stream = DEFAULT_STREAM;
+        hand_over("it asked for the stream")
+    })
+}
