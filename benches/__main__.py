@@ -167,9 +167,10 @@ def run_benchmark(arguments: argparse.Namespace) -> int:
     contenders = with_variants(contenders, arguments.variant)
     entries = choose_entries(arguments.workloads, contenders)
     arguments.output.touch()  # Fail now, and not after the run.
+    uses_vulkan = any(entry.contender.api == "vulkan" for entry in entries)
     settings = Settings(
         maar=maar,
-        device=maar.vulkan_device(),
+        device=maar.device("vulkan" if uses_vulkan else "cuda"),
         workers=find_workers(entries, maar),
         rounds=arguments.rounds,
         budget=arguments.milliseconds / 1000,

@@ -41,9 +41,9 @@ class Installation:
     def flags(self, option: str) -> list[str]:
         return shlex.split(self._ask("config", option))
 
-    def vulkan_device(self) -> Device:
+    def device(self, api: str) -> Device:
         """The properties of the device that Maar uses by default, and its `halide_target`."""
-        first = json.loads(self._ask("devices", "--plugin", "vulkan", "--json"))[0]
+        first = json.loads(self._ask("devices", "--plugin", api, "--json"))[0]
         return {**first["properties"], "halide_target": first["halide_target"]}
 
     def copy_to(self, folder: Path) -> None:

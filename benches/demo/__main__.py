@@ -84,7 +84,7 @@ def demonstrate(image: Path | None, output: Path) -> int:
     if image and output.exists() and output.samefile(image):
         raise Problem(f"the output would replace {image}. Name another file with -o")
     maar = Installation.find()
-    device = maar.vulkan_device()
+    device = maar.device("vulkan")
     most_pixels = int(device["max_binding_bytes"]) // 4
     if original.width * original.height > most_pixels:
         print(f"Scaling the picture down to the {most_pixels:,} pixels that the device can bind.")
