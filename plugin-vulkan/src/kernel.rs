@@ -48,22 +48,8 @@ pub(crate) struct Pipeline {
 
 impl Kernel {
     pub(crate) fn new(gpu: &Gpu, module: &Arc<Module>, signature: &Signature) -> Self {
-        let takes_addresses = gpu.capabilities.paths.addresses && {
-            let constants: Vec<_> = signature.constant_ids.iter().map(|&id| (id, 1)).collect();
-            let plan = Plan {
-                bindings: &bindings(signature),
-                constants: &constants,
-                access: Access::Addresses,
-                aligned: true,
-                arguments_in_memory: false,
-            };
-            let trial = module.rewrite(&signature.name, &plan);
-            trial
-                .inspect_err(|why| {
-                    tracing::debug!("{:?} is bound by descriptors: {why}", signature.name)
-                })
-                .is_ok()
-        };
+        let takes_addresses = gpu.capabilities.paths.addresses
+            && signature.interface.as_ref().is_some_and(|interface| interface.takes_addresses);
         Self { module: Arc::clone(module), takes_addresses }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use rspirv::dr::{Function, Operand};
-use rspirv::spirv::{Capability, MemoryModel, Word};
+use rspirv::spirv::{BuiltIn, Capability, Decoration, MemoryModel, Word};
 
 use super::Result;
 use super::ir::{Ir, Operands, Type, body};
@@ -98,6 +98,12 @@ impl Needs {
             Type::CooperativeMatrix { .. } => Some(CooperativeMatrixKHR),
             _ => None,
         }));
+        let about_subgroups = BuiltIn::SubgroupSize as u32..;
+        for built_in in live.iter().filter_map(|&id| ir.decoration(id, Decoration::BuiltIn)) {
+            needs.extend(about_subgroups.contains(&built_in).then_some(GroupNonUniform));
+            let is_mask = built_in >= BuiltIn::SubgroupEqMask as u32;
+            needs.extend(is_mask.then_some(GroupNonUniformBallot));
+        }
         needs.extend((stored_sizes & 1 != 0).then_some(StorageBuffer8BitAccess));
         needs.extend((stored_sizes & 2 != 0).then_some(StorageBuffer16BitAccess));
         let model = ir.module.memory_model.iter().flat_map(|model| &model.operands).next_back();

@@ -29,6 +29,8 @@ pub struct Interface {
     pub features: Vec<&'static str>,
     /// The SPIR-V version of the rewritten code.
     pub version: (u8, u8),
+    /// Whether it can be rewritten for [`super::Access::Addresses`].
+    pub takes_addresses: bool,
     name: String,
     ir: Arc<Ir>,
     live: HashSet<Word>,
@@ -124,6 +126,8 @@ impl<'a> Kernel<'a> {
             scalar_bytes: variables.scalar_bytes,
             features: needs.features(),
             version: ir.version().max(OLDEST_VERSION),
+            takes_addresses: (pointers.usage.values())
+                .all(|usage| usage.escapes.is_none() && !usage.measures),
             name: entry.text(2).to_owned(),
             ir: Arc::clone(ir),
             workgroup: workgroup(ir, entry.id(1))?,

@@ -5,6 +5,13 @@ use std::collections::{HashMap, HashSet};
 use rspirv::dr::{self, Instruction, Operand};
 use rspirv::spirv::{Decoration, Op, StorageClass, Word};
 
+/// Splitting composites multiplies code; this bounds the memory that a small module can claim.
+pub(super) const MAX_NEW_IDS: u32 = 1 << 20;
+
+pub(super) fn ids(ids: &[Word]) -> Vec<Operand> {
+    ids.iter().copied().map(Operand::IdRef).collect()
+}
+
 /// Reads operands without panicking. A missing id reads as 0, which nothing defines.
 pub(super) trait Operands {
     fn op(&self) -> Op;
@@ -134,6 +141,10 @@ impl Ir {
 
     pub(super) fn bound(&self) -> Word {
         self.module.header.as_ref().map_or(0, |header| header.bound)
+    }
+
+    pub(super) fn set_bound(&mut self, bound: Word) {
+        self.module.header.iter_mut().for_each(|header| header.bound = bound);
     }
 
     pub(super) fn ty(&self, id: Word) -> &Type {

@@ -21,6 +21,7 @@ mod interface;
 mod ir;
 mod layout;
 mod load;
+mod mend;
 mod pointers;
 mod rewrite;
 

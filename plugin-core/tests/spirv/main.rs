@@ -2,6 +2,7 @@
 
 mod kernels;
 mod malformed;
+mod mending;
 mod tools;
 
 use kernels::{ASSEMBLY, COMPOSITES, SCALARS};
@@ -46,7 +47,7 @@ fn interface_lists_what_the_kernel_really_uses() {
     let module = parse(glsl(SCALARS));
     assert_eq!(buffers(&module), [(1, false, 1, 1), (2, true, 2, 2)]);
     let interface = module.interface("main").unwrap();
-    assert_eq!(interface.scalar_bytes, 50);
+    assert_eq!((interface.scalar_bytes, interface.takes_addresses), (50, true));
     let features = ["int8", "int16", "int64", "float16", "float64", "storage8", "storage16"];
     assert_eq!(interface.features, features);
 
@@ -101,6 +102,7 @@ fn array_length_needs_descriptors() {
     ));
     let error = module.rewrite("main", &plan(&[0], Access::Addresses)).unwrap_err();
     assert!(error.to_string().contains("OpArrayLength"), "{error}");
+    assert!(!module.interface("main").unwrap().takes_addresses);
     assert!(rewritten(&module, &plan(&[0], Access::OffsetDescriptors)).contains("OpUDiv"));
 }
 

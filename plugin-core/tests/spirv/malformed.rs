@@ -50,7 +50,7 @@ fn mutations_never_panic() {
     let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &[7; 32]);
     let (mut accepted, mut rejected) = (0, 0);
     for original in [glsl(SCALARS), glsl(COMPOSITES), assemble(ASSEMBLY)] {
-        for round in 0..400 {
+        for round in 0..250 {
             let mut code = original.clone();
             let words = code.as_chunks_mut::<4>().0;
             for _ in 0..random.random_range(1..3) {

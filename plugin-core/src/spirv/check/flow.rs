@@ -172,6 +172,11 @@ fn check_structure(function: &Function, graph: &Graph) -> Result<()> {
         if headers[at].is_none() && (onward > 1 || branch.op() == Op::Switch) {
             return Err(fault(branch, "lacks its OpSelectionMerge"));
         }
+        // The branch back may come from a block that can't be reached.
+        let returns = |&from: &usize| graph.dominates(at, from);
+        if headers[at] == Some(Op::LoopMerge) && !graph.predecessors[at].iter().any(returns) {
+            return Err(fault(branch, "begins a loop that never branches back"));
+        }
     }
     Ok(())
 }

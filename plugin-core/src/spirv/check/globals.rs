@@ -68,13 +68,12 @@ fn declared_type(ir: &Ir, global: &Instruction) -> Option<Type> {
         Op::TypeFloat => {
             (Type::Float { bits }, matches!(bits, 16 | 32 | 64) && global.operands.len() == 1)
         }
-        // Vulkan stops at 4 lanes, but Halide goes on to 16, and Mesa follows it.
-        Op::TypeVector => (
-            Type::Vector { element: first, count },
-            is_scalar(first) && matches!(count, 2..=4 | 8 | 16),
-        ),
+        // Those of more than 4 lanes are mended later.
+        Op::TypeVector => {
+            (Type::Vector { element: first, count }, is_scalar(first) && matches!(count, 2..=64))
+        }
         Op::TypeMatrix => {
-            let Type::Vector { element, .. } = *ir.ty(first) else { return None };
+            let Type::Vector { element, count: ..=4 } = *ir.ty(first) else { return None };
             let valid = matches!(ir.ty(element), Type::Float { .. }) && matches!(count, 2..=4);
             (Type::Matrix { column: first, count }, valid)
         }

@@ -13,15 +13,22 @@ use rspirv::dr::{self, Instruction, Operand};
 use rspirv::spirv::{AddressingModel, Decoration, MemoryModel, Op, Word};
 
 use super::ir::{Ir, Operands, Type, body};
-use super::{Result, SpirvError};
+use super::{Result, SpirvError, mend};
 
 pub(super) fn check(module: dr::Module) -> Result<Ir> {
     let mut ir = Ir { module, ..Ir::default() };
     check_memory_model(&ir.module)?;
-    check_ids(&ir)?;
+    // Drivers allocate by the bound, so it is made tight.
+    let highest = check_ids(&ir)?;
+    ir.set_bound(highest + 1);
     globals::index(&mut ir)?;
     index_functions(&mut ir)?;
     index_decorations(&mut ir)?;
+    let bound = ir.bound();
+    mend::mistyped(&mut ir)?;
+    if ir.bound() != bound {
+        index_functions(&mut ir)?;
+    }
     let mut unsupported = HashMap::new();
     for function in &ir.module.functions {
         flow::check(&ir, function)?;
@@ -36,7 +43,7 @@ pub(super) fn check(module: dr::Module) -> Result<Ir> {
     }
     ir.unsupported = unsupported;
     check_recursion(&ir)?;
-    Ok(ir)
+    if mend::wide_vectors::mend(&mut ir)? { check(ir.module) } else { Ok(ir) }
 }
 
 fn fault(instruction: &Instruction, what: impl std::fmt::Display) -> SpirvError {
@@ -63,7 +70,8 @@ fn check_memory_model(module: &dr::Module) -> Result<()> {
     }
 }
 
-fn check_ids(ir: &Ir) -> Result<()> {
+/// Gives the highest id.
+fn check_ids(ir: &Ir) -> Result<Word> {
     let mut defined = HashSet::new();
     for id in ir.module.all_inst_iter().filter_map(|each| each.result_id) {
         ensure!((1..ir.bound()).contains(&id), "%{id} is outside the id bound of {}", ir.bound());
@@ -80,7 +88,7 @@ fn check_ids(ir: &Ir) -> Result<()> {
         let name = import.text(0);
         ensure!(name == "GLSL.std.450", "it imports the unknown instruction set {name:?}");
     }
-    Ok(())
+    Ok(defined.into_iter().max().unwrap_or(0))
 }
 
 fn index_functions(ir: &mut Ir) -> Result<()> {

@@ -6,7 +6,7 @@ use rspirv::dr::{Instruction, Operand};
 use rspirv::spirv::{Decoration, Op, StorageClass, Word};
 
 use super::plain;
-use crate::spirv::ir::{Ir, Operands};
+use crate::spirv::ir::{Ir, Operands, ids};
 
 pub(super) struct Emitter {
     next_id: Word,
@@ -18,10 +18,6 @@ pub(super) struct Emitter {
     pub annotations: Vec<Instruction>,
     /// The code of the block that is being written.
     pub code: Vec<Instruction>,
-}
-
-pub(super) fn ids(ids: &[Word]) -> Vec<Operand> {
-    ids.iter().copied().map(Operand::IdRef).collect()
 }
 
 impl Emitter {

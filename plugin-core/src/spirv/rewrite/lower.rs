@@ -7,15 +7,13 @@ use rspirv::spirv::{Decoration, MemoryAccess, Op, Word};
 
 use super::arguments::Arguments;
 use super::buffers::{Addressed, Indexed, Shifted};
-use super::emit::{Emitter, ids};
+use super::emit::Emitter;
 use super::plain;
 use crate::spirv::interface::Kernel;
-use crate::spirv::ir::{Ir, Operands, body};
+use crate::spirv::ir::{Ir, MAX_NEW_IDS, Operands, body, ids};
 use crate::spirv::pointers::{Place, derives};
 use crate::spirv::{Access, Plan, Result};
 
-/// Splitting composites multiplies code; this bounds the memory that a small module can claim.
-const MAX_NEW_IDS: u32 = 1 << 20;
 const MAX_BUFFERS: usize = 1 << 16;
 
 pub(super) struct Lowering<'a> {
