@@ -17,7 +17,11 @@ FALLBACKS = [
 FAULTS = {
     "overrun": ("target->start + offset, value, bytes", "target->start, value, bytes", "fills_"),
     "no_zeros": ("calloc(1, sizeof *memory + bytes)", "malloc(sizeof *memory + bytes)", "zeroed_"),
-    "stale_handles": ("*handle = ++last_handle", "*handle = (uintptr_t)object", "stays_stale"),
+    "stale_handles": (
+        "*handle = ++last_handle",
+        "*handle = last_handle = (uintptr_t)object",
+        "stays_stale",
+    ),
     "silent": ("status != MAAR_OK && error", "false && error", "too_short"),
     "crash": ("REQUIRE(ticket, ", "REQUIRE(true, ", "null_pointers"),
     "hang": ("(void)timeout_ns;", "while (timeout_ns == 0) {}", "tickets_grow"),
