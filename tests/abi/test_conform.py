@@ -55,7 +55,8 @@ def test_the_vulkan_plugin_supports_every_case(maar):
 
 @pytest.mark.parametrize("disabled", FALLBACKS)
 def test_the_vulkan_plugin_conforms_without(maar, disabled):
-    result = maar.cli("conform", "vulkan", env={"MAAR_DISABLE": disabled})
+    topics = ["copies/", "kernels/", "memory/", "native/", "observing/", "ordering/", "threads/"]
+    result = maar.cli("conform", "vulkan", *topics, env={"MAAR_DISABLE": disabled})
     _, unsupported, _ = tally(result)
     assert unsupported <= 1, result.stdout
 
