@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import maar
-
 import tvm
-from benches.tvm.workloads import LAYERS, MATRIX, SMALL, WIDTH
 from tvm import relax
+
+from benches.tvm.workloads import LAYERS, MATRIX, SMALL, WIDTH
 
 TARGETS: dict[str, dict[str, Any]] = {"vulkan": {"supports_int64": True}, "cuda": {"arch": "sm_80"}}
 

@@ -24,7 +24,7 @@ _ADVICE = (
 _TENSOR_TYPES = re.compile(r"(float|int|uint)(16|32)(x[234])?|int8x4")
 _SCALAR_TYPES = re.compile(r"float32|u?int32|int64")
 
-# What TVM's Vulkan or default rules offer, and its WebGPU rules don't.
+# What TVM's Vulkan or default rules offer, and its WebGPU rules lack or get wrong.
 _MORE_INTRINSICS: dict[str, Callable[..., Any]] = {
     "atanh": lambda x: _builtin("atanh", x),
     "clz": lambda x: _builtin("countLeadingZeros", x).astype(_type(x).removeprefix("u")),
@@ -34,6 +34,7 @@ _MORE_INTRINSICS: dict[str, Callable[..., Any]] = {
     "log10": lambda x: tirx.log2(x) * tirx.const(math.log10(2), _element(x)),
     "log1p": lambda x: tirx.log(x + tirx.const(1, _element(x))),
     "popcount": lambda x: _builtin("countOneBits", x),
+    "pow": lambda x, y: _power(x, y),
 }
 
 
@@ -153,5 +154,14 @@ def _element(value: Any) -> str:
     return _type(value).partition("x")[0]
 
 
-def _builtin(name: str, argument: Any) -> Any:
-    return tirx.call_pure_extern(_type(argument), name, argument)
+def _builtin(name: str, *arguments: Any) -> Any:
+    return tirx.call_pure_extern(_type(arguments[0]), name, *arguments)
+
+
+def _power(x: Any, y: Any) -> Any:
+    """WGSL's is undefined for 0 to the power 0, and for a negative base even with a whole power."""
+    zero, one, two = (tirx.const(number, _element(x)) for number in (0, 1, 2))
+    base = tirx.Select(tirx.floor(y) < y, x, tirx.abs(x))
+    size = _builtin("pow", tirx.Select(tirx.abs(y) > zero, base, y + one), y)
+    odd = y - two * tirx.floor(y / two)
+    return tirx.Select(x < zero, size * (one - two * odd), size)

@@ -77,8 +77,8 @@ pub(crate) fn target_property(device: &Properties, name: &str) -> Option<Value> 
         "supports_8bit_buffer" => listed("features", "storage8"),
         "supports_16bit_buffer" => listed("features", "storage16"),
         "supports_integer_dot_product" => listed("features", "integer_dot_product"),
-        // TVM generates NVIDIA's form, not the later one of Khronos.
-        "supports_cooperative_matrix" => listed("extensions", "VK_NV_cooperative_matrix"),
+        // TVM generates NVIDIA's form, and the plugin enables only that of Khronos.
+        "supports_cooperative_matrix" => Some(Value::Bool(false)),
         "supports_push_descriptor" => listed("fast_paths", "push_descriptors"),
         "supported_subgroup_operations" => number(device, "subgroup_operations"),
         "max_num_threads" => number(device, "max_workgroup_threads"),

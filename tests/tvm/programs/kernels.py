@@ -127,6 +127,7 @@ def case_math_functions_match_numpy():
         (tirx.sigmoid, lambda x: 1 / (1 + np.exp(-x))),
         (tirx.exp10, lambda x: 10**x),
         (lambda x: tirx.pow(x, x), lambda x: x**x),
+        (lambda x: tirx.pow(x - 1, tirx.floor(x * 5)), lambda x: (x - 1) ** np.floor(x * 5)),
         (lambda x: tirx.hypot(x, x + 1), lambda x: np.hypot(x, x + 1)),
         (lambda x: tirx.fmod(x + 7, x + 3), lambda x: np.fmod(x + 7, x + 3)),
         (lambda x: tirx.isinf(x).astype("float32"), np.isinf),
@@ -161,6 +162,14 @@ def case_narrow_types_and_vectors_work():
         data = np.arange(256).astype(dtype)
         function = elementwise(lambda x, t=dtype: x * tirx.const(3, t), dtype, 256, lanes=4)
         assert_array_equal(apply(function, data), data * 3)
+
+
+def case_math_functions_take_vectors():
+    data = np.arange(-128, 128, dtype="float32") / 64
+    function = elementwise(
+        lambda x: tirx.pow(x, tirx.floor(x) + 2) + tirx.exp(x), size=256, lanes=4
+    )
+    assert_allclose(apply(function, data), data ** (np.floor(data) + 2) + np.exp(data), atol=1e-3)
 
 
 def case_variables_may_have_names_that_wgsl_reserves():
