@@ -43,17 +43,24 @@ fn with_safe_names(source: &str) -> String {
         (0..tokens.len()).filter(|&i| next(i) == Some(":")).map(|i| tokens[i]).collect();
     let mut out = String::new();
     for (i, &token) in tokens.iter().enumerate() {
-        let is_component = match tokens[..i] {
-            [.., owner, "."] => owner != "podArgs",
+        // The same word may also be a component, an attribute, a type or a function.
+        let is_other = match (&tokens[..i], tokens.get(i + 1).copied()) {
+            ([.., owner, "."], _) => *owner != "podArgs",
+            ([.., "@"] | [.., ":", " "], _) | (_, Some("(")) => true,
+            ([.., generic, "<"], _) => is_word(generic),
+            (_, Some("<")) => tokens.get(i + 2) != Some(&"<"),
             _ => false,
         };
-        let is_name = token.starts_with(|c: char| c.is_alphabetic() || c == '_');
-        if is_name && declared.contains(token) && !is_component && next(i) != Some("(") {
+        if is_word(token) && declared.contains(token) && !is_other {
             out += "v_";
         }
         out += token;
     }
     out
+}
+
+fn is_word(token: &str) -> bool {
+    token.starts_with(|c: char| c.is_alphabetic() || c == '_')
 }
 
 /// Words, and each other character alone.
@@ -78,5 +85,12 @@ mod tests {
             with_safe_names("let max : i32 = 1i; let x : i32 = max(max, id.x) + podArgs.x;"),
             "let v_max : i32 = 1i; let v_x : i32 = max(v_max, id.x) + podArgs.v_x;"
         );
+    }
+
+    #[test]
+    fn variables_are_renamed_but_not_attributes_or_types() {
+        let source = "@compute var #compute : array<i32, 1>; let #array : i32 = 1i; \
+                      let #i32 : i32 = i32(#array<<#i32) + (#array < #i32);";
+        assert_eq!(with_safe_names(&source.replace('#', "")), source.replace('#', "v_"));
     }
 }
