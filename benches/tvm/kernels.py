@@ -19,7 +19,7 @@ TARGETS: dict[str, dict[str, Any]] = {"vulkan": {"supports_int64": True}, "cuda"
 
 def module() -> Any:
     builder, op = relax.BlockBuilder(), relax.op
-    tensor_type = getattr(relax, "TensorType", None) or relax.TensorStructInfo
+    tensor_type = getattr(relax, "TensorStructInfo", None) or relax.TensorType
 
     def variable(name: str, *shape: int) -> Any:
         return relax.Var(name, tensor_type(shape, "float32"))

@@ -247,7 +247,7 @@ def case_a_launch_beyond_the_device_is_an_error_and_the_next_works():
 def network():
     """A convolution, then a block of attention over its pixels, then a classifier."""
     op, builder = relax.op, relax.BlockBuilder()
-    kind = getattr(relax, "TensorType", None) or relax.TensorStructInfo
+    kind = getattr(relax, "TensorStructInfo", None) or relax.TensorType
     image = relax.Var("image", kind((2, 3, 8, 8), "float32"))
 
     def weights(*shape):
