@@ -21,14 +21,18 @@ use outputs::Outputs;
 /// too. The first process to use a GPU writes the trace or timeline to FILE; each other one writes
 /// its own beside it, with its process id in the name.
 #[derive(clap::Args)]
-#[command(after_help = "\
+#[command(
+    verbatim_doc_comment,
+    override_usage = "maar run [OPTIONS] -- COMMAND...",
+    after_help = "\
 Examples:
   maar run -- python app.py
   HL_JIT_TARGET=host-vulkan maar run --profile -- ./app
   maar run --record app.trace -- python app.py
 
 The program must compile for a vulkan or cuda target; `maar devices` suggests one.
-Exit status: the command's; 126 or 127 if it can't be run or found; 2 for a bad option.")]
+Exit status: the command's; 126 or 127 if it can't be run or found; 2 for a bad option."
+)]
 pub(crate) struct Args {
     /// Use this plugin: vulkan, cuda, null, one on MAAR_PLUGIN_PATH, or a file
     #[arg(long, value_name = "NAME|PATH")]

@@ -163,9 +163,9 @@ fn open_device(session: &Session, index: u32, trouble: Trouble, generation: u64)
     if trouble != Trouble::SwapsAndFaults {
         return Ok(session.open(index, &[])?);
     }
-    // Lives grow longer and then start over, so that a short run sees a loss too.
-    let lose = (20 << (generation % 10)) + generation % 97;
-    let every = 61 + generation * 37 % 400;
+    // A swap restarts both counts, so they must run out before the next one is likely.
+    let lose = 20 + generation * 53 % 200;
+    let every = 23 + generation * 7 % 40;
     let faults = [("fault_every", &*every.to_string()), ("fault_lose", &*lose.to_string())];
     Ok(session.open(index, &faults)?)
 }

@@ -10,6 +10,12 @@ pub(super) struct Usage {
 
 impl Usage {
     pub(super) fn now() -> Self {
+        // Freed memory that the allocator keeps for its threads would look like a leak.
+        #[cfg(target_env = "gnu")]
+        // SAFETY: any thread may call it at any time.
+        unsafe {
+            libc::malloc_trim(0);
+        }
         let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
         let number = |key: &str| {
             let rest = status.lines().find_map(|line| line.strip_prefix(key));

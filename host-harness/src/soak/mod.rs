@@ -24,11 +24,14 @@ use workbench::Workbench;
 /// bad calls. One device is left alone, one has its plugin swapped under it, and one also has
 /// driver calls fail and is lost again and again. A table shows memory over time.
 #[derive(clap::Args)]
-#[command(after_help = "\
+#[command(
+    verbatim_doc_comment,
+    after_help = "\
 Example:
   maar soak --seconds 600 --seed 7
 
-Exit status: 0; 1 for a wrong byte, an unexpected error or a leak; 2 if it can't start.")]
+Exit status: 0; 1 for a wrong byte, an unexpected error or a leak; 2 if it can't start."
+)]
 pub(crate) struct Args {
     /// The plugin. It must run kernels, which null does not
     #[arg(long, value_name = "NAME|PATH", default_value = "vulkan")]
