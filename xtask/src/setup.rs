@@ -11,6 +11,8 @@ use crate::{cargo, root, target_dir};
 
 const CARGO_DENY: &str = "0.19.0";
 const OLDEST_HALIDE: &str = "19.0.0";
+/// Byte-compiling every module would take longer than the download.
+const PIP_INSTALL: &str = "-m pip install --quiet --disable-pip-version-check --no-compile";
 
 pub(crate) fn debian_packages(names: &[&str]) -> Result<()> {
     if !succeeds(&mut command("apt-get", "--version")) {
@@ -90,7 +92,7 @@ pub(crate) fn python_packages(list: &str) -> Result<()> {
     }
     let requirements = root().join(format!("xtask/requirements/{list}.txt"));
     // When all is there, this takes a second and no network.
-    run(python("-m pip install --quiet --disable-pip-version-check -r").arg(requirements))
+    run(python(PIP_INSTALL).arg("-r").arg(requirements))
 }
 
 /// Installs the oldest supported Halide into a folder of its own, where the tests look for it.
@@ -99,7 +101,7 @@ pub(crate) fn oldest_halide() -> Result<()> {
     if folder.join(format!("halide-{OLDEST_HALIDE}.dist-info")).is_dir() {
         return Ok(());
     }
-    let mut pip = python("-m pip install --quiet --disable-pip-version-check --no-deps --upgrade");
+    let mut pip = python(&format!("{PIP_INSTALL} --no-deps --upgrade"));
     run(pip.arg(format!("halide=={OLDEST_HALIDE}")).arg("--target").arg(folder))
 }
 
