@@ -13,7 +13,9 @@ ROOT = Path(__file__).resolve().parent.parent
 
 
 def owned_by_root(member: tarfile.TarInfo) -> tarfile.TarInfo:
-    return member.replace(uid=0, gid=0, uname="root", gname="root")
+    member.uid = member.gid = 0
+    member.uname = member.gname = "root"
+    return member
 
 
 def build_sdk(wheel: Path, folder: Path) -> Path:

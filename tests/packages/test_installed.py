@@ -1,0 +1,147 @@
+"""Every package works once the checkout and the build folder that made it are gone."""
+
+import json
+import os
+import shlex
+import shutil
+import sys
+import sysconfig
+import tarfile
+import zipfile
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+OUTSIDE = {"MAAR_LIBRARY_DIR": None, "PYTHONPATH": None, "LD_LIBRARY_PATH": None}
+PIPELINE = """
+import halide as hl, numpy as np, maar
+maar.install()
+f, x = hl.Func(), hl.Var()
+f[x] = x * 3
+out = f.gpu_tile(x, hl.Var(), hl.Var(), 8).realize([64], hl.Target("host-vulkan"))
+out.copy_to_host()
+assert np.array_equal(out, np.arange(64) * 3)
+print(maar.stats()["dispatches"], maar.plugin_path("vulkan"))
+"""
+
+
+def commit_copy(maar, checkout):
+    listing = maar.command("git", "ls-files", "-zco", "--exclude-standard", cwd=maar.repo).stdout
+    for name in filter(None, listing.split("\0")):
+        if (maar.repo / name).is_file():
+            (checkout / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(maar.repo / name, checkout / name)
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost"]
+    for arguments in ["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "A copy"]:
+        maar.command(*git, *arguments, cwd=checkout)
+
+
+def seed_build_folder(source, target):
+    """Copies what has been compiled, but for the tests, so that cargo has little left to do."""
+
+    def tests(_, names):
+        return [name for name in names if "." not in name and not name.startswith("maar-")]
+
+    shutil.copytree(source / "deps", target / "deps", ignore=tests)
+    for name in ".fingerprint", "build":
+        shutil.copytree(source / name, target / name, symlinks=True)
+
+
+def make_environment(maar, folder):
+    """A virtual environment that borrows our packages, but neither Maar nor TVM."""
+    maar.command(sys.executable, "-m", "venv", "--without-pip", folder)
+    packages = next(folder.glob("lib/python*/site-packages"))
+    for entry in Path(sysconfig.get_path("purelib")).iterdir():
+        if "maar" not in entry.name and "tvm" not in entry.name:
+            (packages / entry.name).symlink_to(entry)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def built(module_maar):
+    maar, scratch = module_maar, module_maar.scratch
+    checkout, target, dist = scratch / "checkout", scratch / "target", scratch / "dist"
+    commit_copy(maar, checkout)
+    seed_build_folder(maar.library_dir, target / "debug")
+    how = {
+        "env": OUTSIDE | {"MAAR_BUILD_PROFILE": "dev", "CARGO_TARGET_DIR": target},
+        "timeout": 900,
+    }
+    environments = {}
+
+    def install(name, source):
+        folder = environments[name] = make_environment(maar, scratch / f"from {name}")
+        pip = [folder / "bin/python", "-m", "pip", "install", "--no-index", "--no-cache-dir"]
+        maar.command(*pip, "--no-build-isolation", source, **how)
+
+    # A clone's files are the newest, so with it first, cargo compiles only once.
+    install("git", f"git+{checkout.as_uri()}")
+    maar.command(sys.executable, checkout / "packages/dist.py", dist, **how)
+    [wheel], [sdist], [sdk] = (
+        list(dist.glob(pattern)) for pattern in ("*.whl", "maar-[0-9]*.tar.gz", "maar-sdk-*")
+    )
+    install("wheel", wheel)
+    install("sdist", sdist)
+    with tarfile.open(sdk) as archive:
+        maar.command("tar", "xf", sdk)
+        prefix = scratch / archive.getnames()[0]
+    shutil.rmtree(checkout)
+    shutil.rmtree(target)
+    return SimpleNamespace(wheel=wheel, environments=environments, sdk=prefix)
+
+
+def inside(folder):
+    return OUTSIDE | {"PATH": os.pathsep.join([str(folder / "bin"), os.environ["PATH"]])}
+
+
+@pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
+def test_it_runs_a_pipeline_and_replays_its_trace(maar, built, source):
+    folder = built.environments[source]
+    env = inside(folder)
+    (maar.scratch / "app.py").write_text(PIPELINE)
+    for way_in in [], ["maar", "run", "--record", "app.trace", "--"]:
+        dispatches, plugin = maar.command(*way_in, "python", "app.py", env=env).stdout.split(" ", 1)
+        assert dispatches == "1"
+        assert Path(plugin).is_relative_to(folder)
+    maar.command("maar", "replay", "app.trace", env=env)
+
+
+def test_the_wheel_is_for_every_python_and_names_the_tested_compilers(built):
+    assert "-cp310-abi3-manylinux_" in built.wheel.name
+    with zipfile.ZipFile(built.wheel) as wheel:
+        names = wheel.namelist()
+        metadata = wheel.read(next(name for name in names if name.endswith("/METADATA"))).decode()
+    assert {"maar/py.typed", "maar/lib/libmaar_tvm.so", "maar/include/maar_plugin.h"} <= set(names)
+    assert any(name.endswith("licenses/LICENSE") for name in names)
+    assert "Requires-Dist: halide<=21.0.0,>=19.0.0; extra == 'halide'" in metadata
+    assert "Requires-Dist: apache-tvm<0.28,>=0.25; extra == 'tvm'" in metadata
+
+
+def test_cmake_links_an_ahead_of_time_pipeline(maar, built):
+    env = inside(built.sdk)
+    prefix = maar.command("maar", "config", "--prefix", env=env).stdout.strip()
+    assert prefix == str(built.sdk)
+    options = [f"-DCMAKE_PREFIX_PATH={prefix}", f"-DPython3_EXECUTABLE={sys.executable}"]
+    maar.command("cmake", "-S", maar.repo / "examples/cmake", "-B", "build", *options, env=env)
+    maar.command("cmake", "--build", "build", env=env)
+    assert json.loads(maar.command("build/app", env=env).stdout)["dispatches"] == 1
+
+
+@pytest.mark.parametrize("tool", ["pkg-config", "maar config"])
+def test_the_flags_build_a_c_program(maar, built, tool):
+    if tool == "pkg-config":
+        folder, query = built.sdk, ["pkg-config", "maar"]
+    else:
+        folder, query = built.environments["wheel"], ["maar", "config"]
+    env = inside(folder) | {"PKG_CONFIG_PATH": built.sdk / "lib/pkgconfig"}
+    flags = shlex.split(maar.command(*query, "--cflags", "--libs", env=env).stdout)
+    (maar.scratch / "main.c").write_text("""
+        #include <maar.h>
+        #include <stdio.h>
+        int main(void) {
+            char *path;
+            return maar_plugin_path("null", &path, NULL) != MAAR_OK || printf("%s", path) < 0;
+        }""")
+    maar.command("cc", "main.c", *flags, "-o", "main")
+    assert Path(maar.command("./main", env=env).stdout).resolve().is_relative_to(folder)
