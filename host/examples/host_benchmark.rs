@@ -34,9 +34,12 @@ fn main() {
     let session = Session::load(&builds[0], &[]).unwrap();
     let device = session.open(0, &[]).unwrap();
     println!("\nSwaps on {}, medians of 5", device.properties().unwrap().name());
-    println!("live MiB   pause ms   whole swap ms   extra resident MiB");
+    println!("live MiB   in use   pause ms   whole swap ms   extra resident MiB");
     for mib in sizes {
-        pauses(&session, &device, &builds, mib);
+        pauses(&session, &device, &builds, mib, false);
+        if mib > 0 {
+            pauses(&session, &device, &builds, mib, true);
+        }
     }
 
     // Kernels don't run on the null plugin, so there would be nothing to check.
@@ -172,12 +175,14 @@ fn resident_mib(field: &str) -> u64 {
     line.trim_end_matches("kB").trim().parse::<u64>().unwrap() >> 10
 }
 
-/// The pause is the longest that another thread's call takes during a swap.
-fn pauses(session: &Session, device: &Device, builds: &[PathBuf; 2], mib: usize) {
+/// The pause is the longest that another thread's call takes during a swap. With `in_use`, that
+/// thread launches on every buffer in turn, so that none can be copied ahead.
+fn pauses(session: &Session, device: &Device, builds: &[PathBuf; 2], mib: usize, in_use: bool) {
     let contents = |index: usize| pattern(index, (mib - index * BUFFER_MIB).min(BUFFER_MIB) << 20);
     let buffers: Vec<_> =
         (0..mib.div_ceil(BUFFER_MIB)).map(|index| upload(device, &contents(index))).collect();
-    add_kernel(device);
+    let (kernel, small) = (add_kernel(device), device.allocate(256).unwrap());
+    let used = if in_use { buffers.clone() } else { vec![small] };
     device.sync().unwrap();
 
     let (mut paused, mut whole, mut extra) = (Vec::new(), Vec::new(), 0);
@@ -193,9 +198,11 @@ fn pauses(session: &Session, device: &Device, builds: &[PathBuf; 2], mib: usize)
         std::thread::scope(|threads| {
             threads.spawn(|| {
                 repeat(&mut || {
-                    let began = Instant::now();
-                    device.flush().unwrap();
-                    longest = longest.max(began.elapsed());
+                    for &buffer in &used {
+                        let began = Instant::now();
+                        add(device, kernel, buffer, 0).unwrap();
+                        longest = longest.max(began.elapsed());
+                    }
                 })
             });
             threads.spawn(|| {
@@ -215,5 +222,6 @@ fn pauses(session: &Session, device: &Device, builds: &[PathBuf; 2], mib: usize)
         device.free(buffer).unwrap();
     }
     let [paused, whole] = [paused, whole].map(|times| median(times).as_secs_f64() * 1e3);
-    println!("{mib:8} {paused:10.2} {whole:15.1} {extra:20}");
+    let in_use = if in_use { "all" } else { "none" };
+    println!("{mib:8} {in_use:>8} {paused:10.2} {whole:15.1} {extra:20}");
 }

@@ -40,3 +40,7 @@ pub use properties::{Counters, Properties};
 pub use scope::Scope;
 pub use session::Session;
 pub use stats::Stats;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/embedding.md")]
+struct Manual;

@@ -46,6 +46,10 @@ impl Family {
         &self.members[usize::from(self.root_is_live())..]
     }
 
+    pub(crate) fn reachable_bytes(&self) -> u64 {
+        self.contents().map(|(_, range)| range.end - range.start).sum()
+    }
+
     /// Each byte that can still be reached, once, as a range of a member.
     pub(crate) fn contents(&self) -> impl Iterator<Item = (&Placement, Range<u64>)> {
         let mut covered = 0_u64;

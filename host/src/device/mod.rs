@@ -62,10 +62,11 @@ impl Device {
         mut make: impl FnMut(&State) -> Result<u64>,
     ) -> Result<u64> {
         let state = self.enter()?;
-        if state.observers.is_empty() {
+        if state.observers.is_empty() && state.changed.is_none() {
             return make(&state);
         }
         let (described, reported) = (describe().into(), state.observers.reported);
+        state.note_changes(&described);
         let result = state.observers.observe(&state, &described, &mut make);
         drop(state);
         if reported {

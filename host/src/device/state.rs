@@ -2,13 +2,13 @@
 
 use super::buffers::Buffers;
 use crate::abi::*;
-use crate::observe::Observers;
+use crate::observe::{Described, Observers};
 use crate::raw::{CommandSink, RawDevice, Settings};
 use crate::stats::Carried;
 use crate::table::Table;
-use crate::{Counters, Kernel, Program, Result};
+use crate::{Buffer, Counters, Kernel, Program, Result};
 use parking_lot::Mutex;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -32,6 +32,8 @@ pub(crate) struct State {
     pub(crate) command_log: Option<(CommandSink, u32)>,
     /// Whether the application holds the driver's own objects.
     pub(crate) shared_natively: AtomicBool,
+    /// While a swap copies ahead of its pause: the allocations that calls may have changed.
+    pub(crate) changed: Option<Mutex<HashSet<Buffer>>>,
 }
 
 impl State {
@@ -51,6 +53,14 @@ impl State {
             carried: Carried::default(),
             command_log: None,
             shared_natively: AtomicBool::new(false),
+            changed: None,
+        }
+    }
+
+    pub(crate) fn note_changes(&self, call: &Described) {
+        if let Some(changed) = self.changed.as_ref().filter(|_| !call.waits()) {
+            let used = call.buffers().into_iter().filter_map(|b| self.buffers.placement(b).ok());
+            changed.lock().extend(used.map(|buffer| buffer.root));
         }
     }
 

@@ -61,9 +61,12 @@ impl<'a> Described<'a> {
     }
 
     /// The buffers whose contents it may touch.
-    pub(super) fn buffers(&self) -> Vec<Buffer> {
+    pub(crate) fn buffers(&self) -> Vec<Buffer> {
         match &self.call {
-            Call::Write { buffer, .. } | Call::Read { buffer, .. } | Call::Fill { buffer, .. } => {
+            Call::Write { buffer, .. }
+            | Call::Read { buffer, .. }
+            | Call::Fill { buffer, .. }
+            | Call::ExportBuffer { buffer } => {
                 vec![Buffer(*buffer)]
             }
             Call::Copy { source, target, .. } => vec![Buffer(*source), Buffer(*target)],

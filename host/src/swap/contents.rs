@@ -2,7 +2,7 @@
 
 use crate::Result;
 use crate::abi::{MaarBuffer, Region};
-use crate::device::buffers::pieces;
+use crate::device::buffers::{Family, pieces};
 use crate::linux::pages::Pages;
 use crate::raw::RawDevice;
 use std::ops::Range;
@@ -17,16 +17,62 @@ const GATHERED_TOGETHER: usize = 128;
 
 /// A range of an old buffer, and where it goes.
 pub(super) struct Move {
-    pub(super) source: MaarBuffer,
-    pub(super) range: Range<u64>,
-    pub(super) target: MaarBuffer,
+    source: MaarBuffer,
+    range: Range<u64>,
+    target: MaarBuffer,
     /// How much further on the bytes lie in the target.
-    pub(super) shift: u64,
+    shift: u64,
 }
 
 impl Move {
-    fn bytes(&self) -> u64 {
+    /// Those that carry a family's contents to a new allocation.
+    pub(super) fn of(family: &Family, target: MaarBuffer) -> impl Iterator<Item = Self> {
+        family.contents().map(move |(member, range)| Self {
+            source: member.target,
+            range,
+            target,
+            shift: member.offset,
+        })
+    }
+
+    pub(super) fn bytes(&self) -> u64 {
         self.range.end - self.range.start
+    }
+}
+
+/// The host memory that large buffers pass through.
+pub(super) struct Window<'a> {
+    old: &'a RawDevice,
+    new: &'a RawDevice,
+    pages: Arc<Pages>,
+}
+
+impl<'a> Window<'a> {
+    /// A window for `total` bytes in all.
+    pub(super) fn new(old: &'a RawDevice, new: &'a RawDevice, total: u64) -> Result<Self> {
+        let pages = Arc::new(Pages::new(WINDOW_BYTES)?);
+        // Importing it pays only if it is filled several times.
+        if total > 2 * WINDOW_BYTES as u64 {
+            old.register(&pages);
+            new.register(&pages);
+        }
+        Ok(Self { old, new, pages })
+    }
+
+    pub(super) fn pass(&mut self, next: &Move) -> Result<()> {
+        // SAFETY: the pages are ours alone, and the devices touch them only inside the copies below.
+        let memory = unsafe { std::slice::from_raw_parts_mut(self.pages.as_ptr(), WINDOW_BYTES) };
+        pieces(next.range.clone(), WINDOW_BYTES).try_for_each(|(offset, bytes)| {
+            self.old.read_at(next.source, offset, &mut memory[..bytes])?;
+            self.new.write_at(next.target, offset + next.shift, &memory[..bytes])
+        })
+    }
+}
+
+impl Drop for Window<'_> {
+    fn drop(&mut self) {
+        self.old.unregister(self.pages.address());
+        self.new.unregister(self.pages.address());
     }
 }
 
@@ -39,23 +85,8 @@ pub(super) fn transfer(old: &RawDevice, new: &RawDevice, moves: Vec<Move>) -> Re
     if large.is_empty() {
         return Ok(());
     }
-    let pages = Arc::new(Pages::new(WINDOW_BYTES)?);
-    // Importing the window pays only if it is filled several times.
-    if large.iter().map(Move::bytes).sum::<u64>() > 2 * WINDOW_BYTES as u64 {
-        old.register(&pages);
-        new.register(&pages);
-    }
-    // SAFETY: the pages are ours alone, and the devices touch them only inside the copies below.
-    let window = unsafe { std::slice::from_raw_parts_mut(pages.as_ptr(), WINDOW_BYTES) };
-    let moved = large.iter().try_for_each(|next| {
-        pieces(next.range.clone(), WINDOW_BYTES).try_for_each(|(offset, bytes)| {
-            old.read_at(next.source, offset, &mut window[..bytes])?;
-            new.write_at(next.target, offset + next.shift, &window[..bytes])
-        })
-    });
-    old.unregister(pages.address());
-    new.unregister(pages.address());
-    moved
+    let mut window = Window::new(old, new, large.iter().map(Move::bytes).sum())?;
+    large.iter().try_for_each(|next| window.pass(next))
 }
 
 fn gather(old: &RawDevice, new: &RawDevice, group: &[Move]) -> Result<()> {

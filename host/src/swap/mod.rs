@@ -1,15 +1,17 @@
 //! Hot swap, as a transaction.
 //!
-//! While the old build serves, the new one opens a *successor* for each device and builds the
-//! programs. Then calls pause, and the successors catch up and receive the buffers. Nothing of the
-//! old devices has changed so far, so any failure just drops the successors. The switch can't fail.
+//! While the old build serves, the new one opens a *successor* for each device, builds the programs
+//! and copies the large buffers. Then calls pause, and the successors catch up with what they did
+//! meanwhile. Nothing of the old devices has changed so far, so any failure just drops the
+//! successors. The switch can't fail.
 
 mod contents;
 mod successor;
 pub(crate) mod watch;
 
 use crate::abi::MAAR_INVALID_STATE;
-use crate::device::buffers::Sharing;
+use crate::device::Gate;
+use crate::device::buffers::{Family, Sharing};
 use crate::device::state::State;
 use crate::linux::fork::Hazard;
 use crate::raw::ModuleUse;
@@ -17,9 +19,39 @@ use crate::scope::{Member, Members};
 use crate::{Error, Plugin, Result, Session, environment};
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 use successor::Successor;
+
+/// Allocations from this size on are copied before the pause.
+const AHEAD_BYTES: u64 = 1 << 20;
+
+/// Has a device note which allocations change, for as long as it lives.
+struct Tracking(Arc<Gate>);
+
+impl Tracking {
+    /// Also gives the large allocations as they are at its start, unless there are none.
+    fn begin(gate: &Arc<Gate>) -> Option<(Self, Vec<Family>)> {
+        gate.read().as_ref()?.buffers.placements().find(|b| b.root_bytes >= AHEAD_BYTES)?;
+        let mut guard = gate.write();
+        let state = guard.as_mut()?;
+        state.changed = Some(Default::default());
+        let mut families = state.buffers.families();
+        families.retain(|family| family.reachable_bytes() >= AHEAD_BYTES);
+        Some((Self(gate.clone()), families))
+    }
+}
+
+impl Drop for Tracking {
+    fn drop(&mut self) {
+        // The switch ends it too, which spares calls another pause.
+        let running = self.0.read().as_ref().is_some_and(|state| state.changed.is_some());
+        if running && let Some(state) = &mut *self.0.write() {
+            state.changed = None;
+        }
+    }
+}
 
 impl Session {
     /// Moves every device, with its programs, buffers and contents, to another build of the
@@ -54,12 +86,13 @@ impl Session {
         if environment::is_exiting() {
             return Err(Error::new(MAAR_INVALID_STATE, "the process is exiting"));
         }
-        let mut successors = self.prepare(&plugin, index)?;
+        let mut tracking = Vec::new();
+        let mut successors = self.prepare(&plugin, index, &mut tracking)?;
 
         let mut members = self.scope().members()?;
         let (observers, began) = (members.observers.clone(), Instant::now());
         observers.timed("swap", || self.switch(&mut members, &plugin, &mut successors))?;
-        drop(members);
+        drop((members, tracking));
         tracing::info!("swapped to {plugin:?}; calls paused for {:?}", began.elapsed());
 
         // They hold the old devices now, which close while the new ones serve.
@@ -77,7 +110,12 @@ impl Session {
     }
 
     /// Does all that can be done while calls go on.
-    fn prepare(&self, plugin: &Plugin, index: Option<u32>) -> Result<BTreeMap<u64, Successor>> {
+    fn prepare(
+        &self,
+        plugin: &Plugin,
+        index: Option<u32>,
+        tracking: &mut Vec<Tracking>,
+    ) -> Result<BTreeMap<u64, Successor>> {
         let members = self.scope().members()?;
         let (devices, host_memory) = (self.own_devices(&members), members.host_memory.clone());
         drop(members);
@@ -100,6 +138,18 @@ impl Session {
             let mut successor = Successor::new(use_module()?.open(index, &settings)?, index);
             successor.catch_up(&sources, &host_memory)?;
             successors.insert(id, successor);
+        }
+        for member in &devices {
+            if let Some(successor) = successors.get_mut(&member.id)
+                && let Some((begun, families)) = Tracking::begin(&member.gate)
+            {
+                tracking.push(begun);
+                member
+                    .gate
+                    .read()
+                    .iter()
+                    .try_for_each(|old| successor.copy_ahead(old, &families))?;
+            }
         }
         Ok(successors)
     }

@@ -1,7 +1,8 @@
 //! A device of the new build, on its way to taking an old one's place.
 
-use super::contents::{self, Move};
+use super::contents::{self, Move, Window};
 use crate::abi::*;
+use crate::device::buffers::Family;
 use crate::device::state::{Marked, Source, State};
 use crate::linux::pages::PagesByAddress;
 use crate::raw::RawDevice;
@@ -13,6 +14,10 @@ pub(super) struct Successor {
     raw: RawDevice,
     index: u32,
     programs: BTreeMap<Program, Built>,
+    /// The allocations that were copied before the pause, by their roots.
+    ahead: BTreeMap<Buffer, MaarBuffer>,
+    /// What the old device has counted as downloads for them.
+    bytes_ahead: u64,
 }
 
 struct Built {
@@ -31,7 +36,7 @@ pub(super) struct Handover {
 
 impl Successor {
     pub(super) fn new(raw: RawDevice, index: u32) -> Self {
-        Self { raw, index, programs: BTreeMap::new() }
+        Self { raw, index, programs: BTreeMap::new(), ahead: BTreeMap::new(), bytes_ahead: 0 }
     }
 
     /// Makes its programs, kernels and registered memory these.
@@ -65,10 +70,31 @@ impl Successor {
         Ok(())
     }
 
+    /// Copies allocations while calls go on. Those that change meanwhile are copied again later.
+    pub(super) fn copy_ahead(&mut self, old: &State, families: &[Family]) -> Result<()> {
+        let total = families.iter().map(Family::reachable_bytes).sum();
+        let mut window = Window::new(&old.raw, &self.raw, total)?;
+        for family in families.iter().filter(|family| !has_changed(old, family)) {
+            let root = self.raw.allocate(family.bytes, 0)?;
+            let copied = Move::of(family, root)
+                .try_for_each(|next| window.pass(&next).map(|()| self.bytes_ahead += next.bytes()));
+            match copied {
+                Ok(()) => _ = self.ahead.insert(family.root, root),
+                // Another thread has freed a buffer of the family.
+                Err(error) if error.status == MAAR_INVALID_HANDLE => self.raw.free(root)?,
+                Err(error) => return Err(error),
+            }
+        }
+        self.raw.drain().map(drop)
+    }
+
     /// Completes the old device's work and copies its buffers, without changing them.
     pub(super) fn receive(&mut self, old: &State) -> Result<Handover> {
         let last_ticket = old.raw.drain()?;
-        let counted = old.counters().unwrap_or_default();
+        let mut counted = old.counters().unwrap_or_default();
+        if let Some(bytes) = counted.get_mut("downloaded_bytes") {
+            *bytes = bytes.saturating_sub(self.bytes_ahead);
+        }
         let timed = |marked: &Marked| match *marked {
             Marked::Pending(mark) => old.raw.mark_time(mark).map(Marked::At),
             Marked::At(time) => Ok(Marked::At(time)),
@@ -77,7 +103,8 @@ impl Successor {
 
         let (mut buffers, mut moves, mut freed_roots) = (Vec::new(), Vec::new(), Vec::new());
         for family in old.buffers.families() {
-            let root = self.raw.allocate(family.bytes, 0)?;
+            let ahead = self.ahead.remove(&family.root);
+            let root = ahead.map_or_else(|| self.raw.allocate(family.bytes, 0), Ok)?;
             if family.root_is_live() {
                 buffers.push((family.root, root));
             } else {
@@ -86,13 +113,11 @@ impl Successor {
             for view in family.views() {
                 buffers.push((view.handle, self.raw.view(root, view.offset, view.bytes)?));
             }
-            moves.extend(family.contents().map(|(member, range)| Move {
-                source: member.target,
-                target: root,
-                shift: member.offset,
-                range,
-            }));
+            if ahead.is_none() || has_changed(old, &family) {
+                moves.extend(Move::of(&family, root));
+            }
         }
+        freed_roots.extend(std::mem::take(&mut self.ahead).into_values());
         contents::transfer(&old.raw, &self.raw, moves)?;
         freed_roots.into_iter().try_for_each(|root| self.raw.free(root))?;
         // A fault in the copies must come out while the old contents still exist.
@@ -120,9 +145,14 @@ impl Successor {
                 state.kernels.retarget(kernel.0, target);
             }
         }
+        state.changed = None;
         state.index = Some(self.index);
         state.marks.get_mut().recent = handover.marks;
         state.ticket_base += handover.last_ticket;
         state.carried = handover.carried;
     }
+}
+
+fn has_changed(old: &State, family: &Family) -> bool {
+    old.changed.as_ref().is_none_or(|changed| changed.lock().contains(&family.root))
 }

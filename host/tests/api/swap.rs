@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 /// Buffers of every shape that a swap must carry, each with its contents.
 pub(crate) fn awkward_buffers(device: &Device) -> Vec<(Buffer, Vec<u8>)> {
     let mut all = Vec::new();
-    for (seed, bytes) in [0, 1, 1001, 70_001].into_iter().enumerate() {
+    for (seed, bytes) in [0, 1, 1001, 70_001, 1_100_001].into_iter().enumerate() {
         all.push((upload(device, &pattern(seed, bytes)), pattern(seed, bytes)));
     }
     for keep_parent in [true, false] {
@@ -74,6 +74,43 @@ fn buffers_views_and_kernels_cross_between_plugins() {
 }
 
 #[test]
+fn calls_go_on_while_large_buffers_are_copied_and_their_changes_are_kept() {
+    const BYTES: usize = 1 << 20;
+    let folder = tempfile::tempdir().unwrap();
+    let path = wrapper(folder.path(), "slow", &[]);
+    let session = Session::load("null", &[]).unwrap();
+    let device = session.open(0, &[]).unwrap();
+    let [changed, orphaned, freed, idle] =
+        [0, 1, 2, 3].map(|seed| upload(&device, &pattern(seed, BYTES)));
+    let controls = controls(&Plugin::load(&path).unwrap());
+
+    controls.hold.store(1, SeqCst);
+    let (view, kernel) = std::thread::scope(|threads| {
+        threads.spawn(|| session.swap(&path).unwrap());
+        // Once it blocks, the first buffer has been read and the others have not.
+        while controls.held.load(SeqCst) == 0 {
+            std::thread::yield_now();
+        }
+        device.fill(device.view(changed, 0, 4).unwrap(), 0, 4, 7).unwrap();
+        let made = (device.view(orphaned, 5, 9).unwrap(), add_kernel(&device));
+        for buffer in [orphaned, freed] {
+            device.free(buffer).unwrap();
+        }
+        controls.hold.store(0, SeqCst);
+        made
+    });
+
+    let counters = device.counters().unwrap();
+    assert_eq!((counters["live_buffers"], counters["downloaded_bytes"]), (4, 0));
+    add(&device, kernel, idle, 1).unwrap();
+    let filled = [&[7; 4], &pattern(0, BYTES)[4..]].concat();
+    assert_intact(
+        &device,
+        &[(changed, filled), (view, pattern(1, 14)[5..].into()), (idle, pattern(3, BYTES))],
+    );
+}
+
+#[test]
 fn views_of_a_freed_parent_still_share_their_memory() {
     let (session, device) = open("null");
     let parent = upload(&device, &[0, 1, 2, 3, 4, 5]);
@@ -83,7 +120,9 @@ fn views_of_a_freed_parent_still_share_their_memory() {
     session.move_to_device(0).unwrap();
     device.fill(left, 0, 3, 9).unwrap();
     assert_eq!(download(&device, right, 3), [9, 4, 5]);
-    [left, right].map(|view| device.free(view).unwrap());
+    for view in [left, right] {
+        device.free(view).unwrap();
+    }
     assert_eq!(device.counters().unwrap()["live_bytes"], 0);
 }
 
@@ -116,7 +155,9 @@ fn counters_tickets_marks_and_the_command_log_carry_on() {
     add(&device, kernel, buffer, 1).unwrap();
     let later = device.flush().unwrap();
     assert!(later > ticket);
-    [ticket, later].map(|ticket| device.wait(ticket, None).unwrap());
+    for ticket in [ticket, later] {
+        device.wait(ticket, None).unwrap();
+    }
     assert_eq!(device.mark_time(mark), Ok(time));
     assert!(device.mark_time(device.mark().unwrap()).unwrap() > time);
     assert_eq!(device.counters().unwrap()["dispatches"], 2);
@@ -198,7 +239,9 @@ fn native_handles_hold_a_swap_off() {
     // SAFETY: the exported buffer outlives the wrapped one and its view.
     let wrapped = unsafe { device.wrap_buffer(&native) }.unwrap();
     let view = device.view(wrapped, 0, 4).unwrap();
-    [wrapped, buffer].map(|buffer| device.free(buffer).unwrap());
+    for buffer in [wrapped, buffer] {
+        device.free(buffer).unwrap();
+    }
     refused(&session);
     device.free(view).unwrap();
     session.swap("vulkan").unwrap();

@@ -59,9 +59,9 @@ pub(crate) fn swap_under_load(
     builds: &[PathBuf; 2],
     swaps: usize,
 ) -> u64 {
-    let resting = pattern(0, 300_001);
-    let (bystander, shared) = (upload(device, &resting), device.allocate_zeroed(1024).unwrap());
-    let views = [0, 1, 2, 3].map(|thread| device.view(shared, thread * 256, 256).unwrap());
+    let resting = pattern(0, 1_100_001);
+    let (bystander, shared) = (upload(device, &resting), device.allocate_zeroed(1 << 20).unwrap());
+    let views = [0, 1, 2, 3].map(|thread| device.view(shared, thread << 18, 1 << 18).unwrap());
     device.free(shared).unwrap();
     let (stop, launches) = (AtomicBool::new(false), AtomicU64::new(0));
 
