@@ -3,7 +3,8 @@
 //!     cargo build --release --workspace --examples --lib
 //!     target/release/examples/host_benchmark [PLUGIN [MIB...]]
 //!
-//! The defaults are vulkan, and 0, 256 and 4096 MiB of live buffers.
+//! The defaults are vulkan, and 0, 256 and 4096 MiB of live buffers. It ends with 200 swaps
+//! under 4 launching threads, or as many as `SWAPS` says.
 
 #[path = "../tests/common/mod.rs"]
 mod common;
@@ -27,6 +28,7 @@ fn main() {
     if sizes.is_empty() {
         sizes = vec![0, 256, 4096];
     }
+    let swaps = std::env::var("SWAPS").map_or(200, |count| count.parse().expect("a count"));
     let folder = tempfile::tempdir().unwrap();
     call_costs(folder.path());
 
@@ -43,19 +45,14 @@ fn main() {
     }
 
     // Kernels don't run on the null plugin, so there would be nothing to check.
-    if session.plugin().name() != "null" {
-        let settled =
-            || device.trim().map(|()| (footprint(), device.counters().unwrap()["pooled_bytes"]));
-        let (before, began) = (settled().unwrap(), Instant::now());
-        let launches = swap_under_load(&session, &device, &builds, 200);
+    if session.plugin().name() != "null" && swaps > 0 {
+        let (before, began) = (footprint(&device), Instant::now());
+        let launches = swap_under_load(&session, &device, &builds, swaps, Duration::ZERO);
         println!(
-            "\n200 swaps under 4 threads: {launches} launches, all right, in {:.1?}",
+            "\n{swaps} swaps under 4 threads: {launches} launches, all right, in {:.1?}",
             began.elapsed()
         );
-        println!(
-            "([threads, descriptors, mapped plugins], pooled bytes): {before:?} before, {:?} after",
-            settled().unwrap()
-        );
+        println!("before: {before:?}\nafter:  {:?}", footprint(&device));
     }
 }
 

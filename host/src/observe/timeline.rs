@@ -119,9 +119,8 @@ impl Timeline {
                 Ok(()) => *written += (pending.len() - ENDING.len()) as u64,
                 Err(cause) => {
                     // The earlier events still fit, with their ending.
-                    let _ = file
-                        .set_len(*written)
-                        .and_then(|()| file.write_all_at(ENDING.as_bytes(), *written));
+                    let _ = file.set_len(*written + ENDING.len() as u64);
+                    let _ = file.write_all_at(ENDING.as_bytes(), *written);
                     *failure = Some(Error::io("write a timeline to", &self.path, cause));
                 }
             }

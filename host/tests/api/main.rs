@@ -30,9 +30,14 @@ fn open(plugin: impl AsRef<std::ffi::OsStr>) -> (Session, Device) {
 fn wrapper(folder: &Path, name: &str, flags: &[&str]) -> PathBuf {
     let (root, library) =
         (Path::new(env!("CARGO_MANIFEST_DIR")), folder.join(format!("{name}.so")));
+    // The wrappers of one test share a module, which no other test uses.
+    let inner = folder.join("inner.so");
+    if !inner.exists() {
+        std::fs::copy(find_plugin("null").unwrap(), &inner).unwrap();
+    }
     let mut cc = Command::new("cc");
     cc.args(["-shared", "-fPIC", "-I"]).arg(root.join("../plugin-abi/include"));
-    cc.arg(format!("-DINNER={:?}", find_plugin("null").unwrap()));
+    cc.arg(format!("-DINNER={inner:?}"));
     cc.arg(format!("-DBUILD_ID={name:?}")).args(flags);
     cc.arg(root.join("tests/plugins/wrapper.c")).args(["-ldl", "-o"]).arg(&library);
     assert!(cc.status().unwrap().success());

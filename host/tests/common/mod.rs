@@ -4,6 +4,7 @@ use maar_host::abi::*;
 use maar_host::{Binding, Buffer, Device, Kernel, Launch, Result, Session, find_plugin};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 /// Adds its scalar to 64 words for each workgroup.
 pub(crate) const ADD: &[u8] = include_bytes!("../plugins/add.spv");
@@ -52,12 +53,13 @@ pub(crate) fn two_builds(plugin: &str, folder: &Path) -> [PathBuf; 2] {
 }
 
 /// Swaps back and forth while 4 threads launch on views of one buffer, make and free programs and
-/// buffers, and check every byte. Gives the number of launches.
+/// buffers, and check every byte. Each rests after 5 launches. Gives the number of launches.
 pub(crate) fn swap_under_load(
     session: &Session,
     device: &Device,
     builds: &[PathBuf; 2],
     swaps: usize,
+    rest: Duration,
 ) -> u64 {
     let resting = pattern(0, 1_100_001);
     let (bystander, shared) = (upload(device, &resting), device.allocate_zeroed(1 << 20).unwrap());
@@ -81,6 +83,7 @@ pub(crate) fn swap_under_load(
                 assert_eq!(download(device, passing, bytes.len()), bytes);
                 assert_eq!(download(device, view, 256), sum.to_ne_bytes().repeat(64));
                 device.free(passing).unwrap();
+                std::thread::sleep(rest);
             }
             device.destroy_program(program).unwrap();
         }
@@ -91,7 +94,7 @@ pub(crate) fn swap_under_load(
         let swapped = (1..=swaps).try_for_each(|swap| {
             let before = launches.load(Relaxed);
             while launches.load(Relaxed) == before && !workers[0].is_finished() {
-                std::thread::yield_now();
+                std::thread::sleep(Duration::from_micros(100));
             }
             session.swap(&builds[swap % 2])
         });
@@ -103,10 +106,32 @@ pub(crate) fn swap_under_load(
     launches.into_inner()
 }
 
-/// The process's threads, descriptors and mapped plugins.
-pub(crate) fn footprint() -> [usize; 3] {
+/// What the process holds at rest.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Footprint {
+    pub(crate) threads: usize,
+    pub(crate) descriptors: usize,
+    pub(crate) mapped_plugins: usize,
+    pub(crate) live_buffers: u64,
+    pub(crate) pooled_bytes: u64,
+}
+
+/// Makes one launch and a large copy first, because a plugin starts its threads as it needs them.
+pub(crate) fn footprint(device: &Device) -> Footprint {
+    let buffer = upload(device, &pattern(0, 64 << 20));
+    add(device, add_kernel(device), buffer, 1).unwrap();
+    device.free(buffer).unwrap();
+    device.trim().unwrap();
+
     let count = |folder| std::fs::read_dir(folder).unwrap().count();
     let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
-    let plugins = maps.lines().filter(|line| line.contains(" r-xp ") && line.contains("memfd:"));
-    [count("/proc/self/task"), count("/proc/self/fd"), plugins.count()]
+    let code = maps.lines().filter(|line| line.contains(" r-xp ") && line.contains("memfd:"));
+    let counters = device.counters().unwrap();
+    Footprint {
+        threads: count("/proc/self/task"),
+        descriptors: count("/proc/self/fd"),
+        mapped_plugins: code.count(),
+        live_buffers: counters["live_buffers"],
+        pooled_bytes: counters["pooled_bytes"],
+    }
 }
