@@ -218,6 +218,7 @@ fn pauses(session: &Session, device: &Device, builds: &[PathBuf; 2], mib: usize,
         assert!(download(device, buffer, expected.len()) == expected, "buffer {index} changed");
         device.free(buffer).unwrap();
     }
+    device.free(small).unwrap();
     let [paused, whole] = [paused, whole].map(|times| median(times).as_secs_f64() * 1e3);
     let in_use = if in_use { "all" } else { "none" };
     println!("{mib:8} {in_use:>8} {paused:10.2} {whole:15.1} {extra:20}");
