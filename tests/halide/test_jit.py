@@ -85,13 +85,12 @@ def test_each_variable_is_checked_and_spaces_and_case_are_forgiven(maar):
             HL_GPU_DEVICE=" 0 ",
             HL_VK_DEVICE_TYPE=" CPU ",
             HL_VK_LAYERS=" vk_layer_khronos_VALIDATION :",
-            HL_VK_ALLOC_CONFIG=" 64 : 3 : 3 : 1 : 1048576",
+            HL_VK_ALLOC_CONFIG=" 64 : 3 : 3 : 1 : 4096",
             HL_VK_LOADER_LIB="libvulkan.so.1 ",
         )
         works()
         assert maar.stats()["pooled_bytes"] == 3 << 20, maar.stats()
-        small = [hl.Buffer(hl.Int(32), [1]) for _ in range(4)]
-        assert [buffer.device_malloc(TARGET) == 0 for buffer in small] == [True] * 3 + [False]
+        assert hl.Buffer(hl.UInt(8), [4 << 20]).device_malloc(TARGET) != 0
     """
     lavapipe = next(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))
     run(maar, body, env={"VK_ICD_FILENAMES": lavapipe})

@@ -154,8 +154,11 @@ pub(crate) enum Code {
     Run = -23,
     Wrap = -32,
     Detach = -33,
+    HostIsNull = -34,
+    BothDirty = -37,
+    BufferIsNull = -38,
     BufferCopy = -39,
     Crop = -41,
-    /// Asks Halide to take a copy between two runtimes through the host.
+    /// From `buffer_copy`, it asks Halide to take the copy through the host.
     IncompatibleInterface = -42,
 }

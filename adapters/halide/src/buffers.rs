@@ -22,7 +22,7 @@ impl Call {
             bail!("the buffer has no device side");
         }
         if !Front::of(buffer.interface).is_some_and(|front| std::ptr::eq(front.service, service)) {
-            bail!("the buffer's device side belongs to another runtime; free it or copy it first");
+            bail!(IncompatibleInterface: "the buffer belongs to another runtime; copy or free it");
         }
         match service.api.recall(buffer) {
             Some(memory) => Ok(memory),

@@ -20,7 +20,7 @@ enum End {
 
 fn host(buffer: &HalideBuffer) -> Result<End> {
     if buffer.host.is_null() {
-        bail!("the buffer has no host side");
+        bail!(HostIsNull: "the buffer has no host side");
     }
     Ok(End::Host(buffer.host))
 }

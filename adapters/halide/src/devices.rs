@@ -9,7 +9,7 @@ use crate::front::Call;
 use crate::launch::LoadedPrograms;
 use maar_host::{Device, Session};
 use maar_plugin_abi::{MAAR_INVALID_STATE, MaarNativeDevice};
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
@@ -91,23 +91,21 @@ impl Devices {
         self.seats.iter().map(|seat| seat.serial.load(Acquire)).filter(|&serial| serial != 0)
     }
 
+    /// Keeps a device open, unless it is closed already.
+    #[inline]
+    fn admit(&self, serial: u64) -> Option<Admitted<'_>> {
+        let seat = &self.seats[seat_of(serial)];
+        let borrower = seat.borrower.load(Relaxed);
+        let guard = (borrower == 0 || borrower != this_thread()).then(|| seat.gate.read());
+        // SAFETY: this thread holds the gate, for reading or as the borrower, which doesn't write.
+        let open = unsafe { &*seat.gate.data_ptr() };
+        open.as_ref().filter(|open| open.serial == serial).map(|open| Admitted { open, guard })
+    }
+
     /// Runs `body` on a device, unless it is closed.
     #[inline]
     pub(crate) fn enter<T>(&self, serial: u64, body: impl FnOnce(&Open) -> Result<T>) -> Result<T> {
-        let seat = &self.seats[seat_of(serial)];
-        let borrower = seat.borrower.load(Relaxed);
-        let borrowed = borrower != 0 && borrower == this_thread();
-        let guard = (!borrowed).then(|| seat.gate.read());
-        // SAFETY: this thread holds the gate, for reading or as the borrower, which doesn't write.
-        let open = unsafe { &*seat.gate.data_ptr() };
-        let open = open.as_ref().filter(|open| open.serial == serial).ok_or_else(closed)?;
-        let result = body(open);
-        if borrowed {
-            // Or the plugin would submit the work later, while the application uses the queue.
-            open.device.flush()?;
-        }
-        drop(guard);
-        result
+        self.admit(serial).ok_or_else(closed)?.run(body)
     }
 
     /// Gives the driver's device, after which a lease of it finds this one.
@@ -181,6 +179,24 @@ impl Devices {
     }
 }
 
+struct Admitted<'a> {
+    open: &'a Open,
+    /// `None` on the thread that has borrowed the queue.
+    guard: Option<RwLockReadGuard<'a, Option<Open>>>,
+}
+
+impl Admitted<'_> {
+    #[inline]
+    fn run<T>(self, body: impl FnOnce(&Open) -> Result<T>) -> Result<T> {
+        let result = body(self.open);
+        if self.guard.is_none() {
+            // Or the plugin would submit the work later, while the application uses the queue.
+            self.open.device.flush()?;
+        }
+        result
+    }
+}
+
 impl Known {
     fn note_native(&mut self, key: [u64; 2], serial: u64) {
         if !self.native.contains(&(key, serial)) {
@@ -224,11 +240,16 @@ impl Call {
         }
         let devices = &self.front.service.devices;
         if !self.front.service.api.is_leased(self) {
-            let serial = match which {
-                Which::Current => self.own_device()?,
-                Which::Serial(serial) => serial,
+            let admitted = match which {
+                Which::Serial(serial) => devices.admit(serial).ok_or_else(closed)?,
+                // Another thread may release it in between.
+                Which::Current => loop {
+                    if let Some(admitted) = devices.admit(self.own_device()?) {
+                        break admitted;
+                    }
+                },
             };
-            return devices.enter(serial, body);
+            return admitted.run(body);
         }
         self.leasing(true, |lease| {
             let current = devices.leased(lease);

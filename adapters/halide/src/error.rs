@@ -4,8 +4,12 @@ pub(crate) use maar_host::{Error, Result};
 use std::fmt::Display;
 use std::io::Write;
 
-/// Returns an error about the caller's input.
+/// Returns an error about the caller's input. Where Halide has a code of its own for it, that comes
+/// first, and is the error's status: Halide's codes are negative, and Maar's positive.
 macro_rules! bail {
+    ($code:ident: $message:literal) => {
+        return Err($crate::error::Error::new($crate::abi::Code::$code as i32, $message))
+    };
     ($($message:tt)*) => {
         return Err($crate::error::invalid(format_args!($($message)*)))
     };

@@ -118,7 +118,7 @@ impl Call {
             Ok(()) => 0,
             Err(error) => {
                 self.report(&error);
-                code as c_int
+                if error.status < 0 { error.status } else { code as c_int }
             }
         }
     }

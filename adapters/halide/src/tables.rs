@@ -111,7 +111,7 @@ pub(crate) unsafe fn buffer<'a>(pointer: Buffer) -> Result<&'a mut HalideBuffer>
     // SAFETY: the caller's promise.
     match unsafe { pointer.as_mut() } {
         Some(buffer) => Ok(buffer),
-        None => bail!("the buffer is null"),
+        None => bail!(BufferIsNull: "the buffer is null"),
     }
 }
 
@@ -172,7 +172,7 @@ pub(crate) unsafe fn trim(call: Call) -> c_int {
 pub(crate) unsafe fn copy(call: Call, from: Buffer, table: Table, to: Buffer) -> c_int {
     // SAFETY: see above. The two may be one buffer, so neither is changed.
     let (Some(from), Some(to)) = (unsafe { (from.as_ref(), to.as_ref()) }) else {
-        return call.serve(Code::BufferCopy, || bail!("the buffer is null"));
+        return call.serve(Code::BufferCopy, || bail!(BufferIsNull: "the buffer is null"));
     };
     let foreign = |table: Table| !table.is_null() && Front::of(table).is_none();
     if foreign(table) || foreign(from.interface) && (from.device_dirty() || from.host.is_null()) {
@@ -215,7 +215,7 @@ mod outer {
 
     fn check_flags(buffer: &HalideBuffer) -> Result<()> {
         if buffer.host_dirty() && buffer.device_dirty() {
-            bail!("the buffer is dirty on both the host and the device");
+            bail!(BothDirty: "the buffer is dirty on both the host and the device");
         }
         Ok(())
     }
@@ -288,6 +288,10 @@ mod outer {
                 && let Some(generic) = call.front.runtime().and_then(|runtime| runtime.buffer_copy)
             {
                 return generic(call.user_context, from, table, to);
+            }
+            // Halide reports nothing here, so its callers may check the code and have no handler.
+            if table.is_null() && to.as_ref().is_some_and(|to| to.host.is_null()) {
+                return Code::HostIsNull as c_int;
             }
             call.serve(Code::BufferCopy, || {
                 let _lock = lock(to);

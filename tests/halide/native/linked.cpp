@@ -42,6 +42,9 @@ CASE(launches_are_batched_across_calls_and_compiled_once) {
 }
 
 CASE(steady_calls_make_no_heap_allocation) {
+    // The pipeline's own allocations don't count.
+    halide_set_custom_malloc([](void *, size_t bytes) { return aligned_alloc(128, (bytes / 128 + 1) * 128); });
+    halide_set_custom_free([](void *, void *memory) { free(memory); });
     Image source = ramp(), result = blank(), spare = blank();
     auto allocations_in = [&](int calls) {
         const long before = heap_allocations;
@@ -117,11 +120,15 @@ CASE(buffer_copy_matches_a_model_in_all_four_directions) {
     EXPECT(counter("downloaded_bytes") > 0 && counter("live_buffers") == 0);
 }
 
-CASE(a_copy_between_unlike_buffers_is_refused) {
+CASE(a_senseless_copy_is_refused_with_halides_code) {
     Image flat(4), source = ramp();
     EXPECT(halide_buffer_copy(nullptr, source, vulkan(), flat) != 0);
     EXPECT(vulkan()->buffer_copy(nullptr, source, vulkan(), flat) != 0 && said("2 dimensions"));
-    EXPECT(vulkan()->copy_to_host(nullptr, nullptr) != 0 && said("null"));
+    EXPECT(vulkan()->copy_to_host(nullptr, nullptr) == halide_error_code_buffer_is_null && said("null"));
+    EXPECT(vulkan()->buffer_copy(nullptr, source, nullptr, Image(nullptr, 2, 2)) == halide_error_code_host_is_null);
+    flat.set_host_dirty(), flat.set_device_dirty();
+    EXPECT(vulkan()->copy_to_host(nullptr, flat) == halide_error_code_host_and_device_dirty);
+    flat.set_device_dirty(false);
     EXPECT(works());
 }
 

@@ -82,16 +82,16 @@ def a_workgroup_may_be_sized_at_run_time_along_any_axis():
             same(got, np.arange(19) + 100 * np.arange(17)[:, None])
 
 
-def vector_loads_work_on_a_crop_that_is_not_aligned_to_the_vector():
+def vector_loads_work_on_a_slice_that_is_not_aligned_to_the_vector():
     source, func = hl.ImageParam(hl.Float(32), 1), hl.Func("vectors")
     func[x] = source[x] + 1
     source.dim(0).set_min(0)
     on_gpu(func.bound(x, 0, 64).vectorize(x, 4), x)
-    data = numbers(80, dtype=np.float32)
+    data = numbers(3, 65, dtype=np.float32)
     whole = only_on_device(data)
-    for start in 0, 1, 6:
-        source.set(whole.cropped(0, start, 64).translated(0, -start))
-        same(np.array(func.realize([64], TARGET)), data[start : start + 64] + 1)
+    for row in range(3):
+        source.set(whole.sliced(1, row))
+        same(np.array(func.realize([64], TARGET)), data[row, :64] + 1)
     source.reset()
 
 

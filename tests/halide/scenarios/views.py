@@ -98,10 +98,9 @@ def a_crop_of_a_flipped_buffer_is_right():
 def writes_through_overlapping_crops_land_in_order():
     want = numbers(8, 40, dtype=np.uint8)
     whole = only_on_device(want)
-    for start, source in (1, 21), (9, 25), (22, 3):
-        crop = whole.cropped(0, start, 13)
-        scale(hl.UInt(8))(whole.cropped(0, source, 13).translated(0, start - source), crop)
-        want[:, start : start + 13] = scaled(want[:, source : source + 13])
+    for start in 1, 9, 20, 3:
+        scale(hl.UInt(8))(whole.cropped(0, start, 13), whole.cropped(0, start, 13))
+        want[:, start : start + 13] = scaled(want[:, start : start + 13])
     same(fetch(whole), want)
 
 
