@@ -23,6 +23,36 @@ struct MappedBuffer {
     float *values;
 };
 
+inline MappedBuffer create_buffer(VkPhysicalDevice physical_device, VkDevice device, size_t floats) {
+    MappedBuffer made;
+    VkBufferCreateInfo buffer_info{VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO};
+    buffer_info.size = floats * sizeof(float);
+    buffer_info.usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
+                        VK_BUFFER_USAGE_TRANSFER_DST_BIT;
+    CHECK(vkCreateBuffer(device, &buffer_info, nullptr, &made.buffer));
+
+    VkMemoryRequirements needs;
+    vkGetBufferMemoryRequirements(device, made.buffer, &needs);
+    VkPhysicalDeviceMemoryProperties offers;
+    vkGetPhysicalDeviceMemoryProperties(physical_device, &offers);
+    // Every device has such a type.
+    const auto wanted = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+    uint32_t type = 0;
+    while (!(needs.memoryTypeBits >> type & 1) || (~offers.memoryTypes[type].propertyFlags & wanted)) {
+        type++;
+    }
+    VkMemoryAllocateInfo memory_info{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, nullptr, needs.size, type};
+    CHECK(vkAllocateMemory(device, &memory_info, nullptr, &made.memory));
+    CHECK(vkBindBufferMemory(device, made.buffer, made.memory, 0));
+    CHECK(vkMapMemory(device, made.memory, 0, VK_WHOLE_SIZE, 0, (void **)&made.values));
+    return made;
+}
+
+inline void destroy_buffer(VkDevice device, const MappedBuffer &made) {
+    vkDestroyBuffer(device, made.buffer, nullptr);
+    vkFreeMemory(device, made.memory, nullptr);
+}
+
 struct Application {
     VkInstance instance;
     VkPhysicalDevice physical_device;
@@ -61,36 +91,6 @@ struct Application {
         vkDestroyCommandPool(device, pool, nullptr);
         vkDestroyDevice(device, nullptr);
         vkDestroyInstance(instance, nullptr);
-    }
-
-    MappedBuffer create_buffer(size_t floats) {
-        MappedBuffer made;
-        VkBufferCreateInfo buffer_info{VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO};
-        buffer_info.size = floats * sizeof(float);
-        buffer_info.usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
-                            VK_BUFFER_USAGE_TRANSFER_DST_BIT;
-        CHECK(vkCreateBuffer(device, &buffer_info, nullptr, &made.buffer));
-
-        VkMemoryRequirements needs;
-        vkGetBufferMemoryRequirements(device, made.buffer, &needs);
-        VkPhysicalDeviceMemoryProperties offers;
-        vkGetPhysicalDeviceMemoryProperties(physical_device, &offers);
-        // Every device has such a type.
-        const auto wanted = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
-        uint32_t type = 0;
-        while (!(needs.memoryTypeBits >> type & 1) || (~offers.memoryTypes[type].propertyFlags & wanted)) {
-            type++;
-        }
-        VkMemoryAllocateInfo memory_info{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, nullptr, needs.size, type};
-        CHECK(vkAllocateMemory(device, &memory_info, nullptr, &made.memory));
-        CHECK(vkBindBufferMemory(device, made.buffer, made.memory, 0));
-        CHECK(vkMapMemory(device, made.memory, 0, VK_WHOLE_SIZE, 0, (void **)&made.values));
-        return made;
-    }
-
-    void destroy(const MappedBuffer &made) {
-        vkDestroyBuffer(device, made.buffer, nullptr);
-        vkFreeMemory(device, made.memory, nullptr);
     }
 
     // Submits the commands that `record` records, and doesn't wait for them.

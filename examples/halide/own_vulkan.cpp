@@ -30,7 +30,8 @@ int main() {
     const int count = 1000;
     Application application;
     app = &application;
-    MappedBuffer input = app->create_buffer(count), output = app->create_buffer(count);
+    MappedBuffer input = create_buffer(app->physical_device, app->device, count);
+    MappedBuffer output = create_buffer(app->physical_device, app->device, count);
 
     // In: the application's command fills its own buffer with 1.5, and Halide reads it there.
     app->submit([&](VkCommandBuffer commands) {
@@ -53,6 +54,6 @@ int main() {
     CHECK(source.device_detach_native());
     CHECK(result.device_free());
     halide_device_release(nullptr, halide_vulkan_device_interface());
-    app->destroy(input);
-    app->destroy(output);
+    destroy_buffer(app->device, input);
+    destroy_buffer(app->device, output);
 }

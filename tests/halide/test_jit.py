@@ -34,6 +34,13 @@ def test_a_cpp_program_runs_unchanged(maar, halide_dir):
     assert (stats["dispatches"], stats["pooled_bytes"]) == (4, 0)
 
 
+def test_the_jit_runs_on_the_applications_device(maar, link):
+    library = link("hooks.so", "-shared", "-fPIC", HERE / "native" / "hooks.cpp", "-lvulkan")
+    script = f"import ctypes\nhooks = ctypes.CDLL({str(library)!r}, ctypes.RTLD_GLOBAL)\n{PRELUDE}"
+    script += "maar.install()\nworks()\nprint(hooks.finish() > 0, maar.stats()['dispatches'])"
+    assert maar.python(script, preload=False).output == "True 1\n"
+
+
 def test_an_unknown_halide_is_refused_by_name(maar):
     (maar.scratch / "future.cpp").write_text(r"""
         extern "C" {

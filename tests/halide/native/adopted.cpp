@@ -55,7 +55,7 @@ CASE(work_is_submitted_inside_the_lock_and_before_the_pipeline_returns) {
 CASE(a_pipeline_writes_into_a_crop_of_a_wrapped_buffer) {
     Application application;
     app = &application;
-    MappedBuffer memory = app->create_buffer(19 * 13);
+    MappedBuffer memory = create_buffer(app->physical_device, app->device, 19 * 13);
     Image mapped((int *)memory.values, 19, 13), wrapped(nullptr, 19, 13), source = ramp();
     mapped.fill(-1);
     EXPECT(halide_vulkan_wrap_vk_buffer(nullptr, wrapped, (uint64_t)memory.buffer) == 0);
@@ -67,7 +67,7 @@ CASE(a_pipeline_writes_into_a_crop_of_a_wrapped_buffer) {
     EXPECT(halide_device_release_crop(nullptr, crop) == 0 && halide_vulkan_detach_vk_buffer(nullptr, wrapped) == 0);
     Image written = mapped.cropped(0, 1, 18);
     EXPECT(is_scaled_ramp(written) && mapped.sliced(0, 0).all_equal(-1));
-    app->destroy(memory);
+    destroy_buffer(app->device, memory);
     halide_device_release(nullptr, vulkan());
 }
 

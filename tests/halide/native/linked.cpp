@@ -1,5 +1,5 @@
 // Ahead-of-time pipelines on Maar's own device.
-#include <vulkan/vulkan.h>
+#include "application.h"
 
 #include "debugged.h"
 #include "images.h"
@@ -406,6 +406,13 @@ CASE(the_application_borrows_the_queue_and_other_threads_wait) {
     EXPECT(maar_halide_get_vk_buffer_offset(nullptr, crop) == 12 && maar_halide_get_vk_buffer_offset(nullptr, result) == 0);
     EXPECT(halide_vulkan_detach_vk_buffer(nullptr, result) != 0 && said("wraps nothing"));
     EXPECT(is_scaled_ramp(result) && is_scaled_ramp(crop));
+
+    // A buffer that the application makes on that device, with none but the documented usage.
+    MappedBuffer memory = create_buffer(physical, device, 19 * 13);
+    Image wrapped((int *)memory.values, 19, 13);
+    EXPECT(wrapped.device_wrap_native(vulkan(), (uint64_t)memory.buffer) == 0);
+    EXPECT(scale(source, wrapped) == 0 && wrapped.device_detach_native() == 0 && is_scaled_ramp(wrapped));
+    destroy_buffer(device, memory);
 }
 
 CASE(two_devices_serve_the_threads_that_chose_them_and_copy_between_them) {
