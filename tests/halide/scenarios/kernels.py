@@ -37,6 +37,13 @@ def scalars_of_every_type_arrive_intact():
         same(call(compiled, *given, shape=9, dtype=np.float64), want)
 
 
+def bitwise_operations_work_on_booleans():
+    func, odd, small = hl.Func("logic"), x % 2 == 1, x < 2
+    func[x, y] = hl.mux(y, [hl.i32(bit) for bit in (odd & small, odd | small, odd ^ small, ~odd)])
+    got = np.array(on_gpu(func, x, y).realize([4, 4], TARGET)).T
+    same(got, [[0, 1, 0, 0], [1, 1, 0, 1], [1, 0, 0, 1], [1, 0, 1, 0]])
+
+
 def half_floats_work_as_buffers_and_as_scalars():
     source, func, gain = hl.ImageParam(hl.Float(16), 1), hl.Func("half"), hl.Param(hl.Float(32))
     func[x] = source[x] * hl.cast(hl.Float(16), gain)

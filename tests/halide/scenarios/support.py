@@ -90,6 +90,13 @@ def only_on_device(array):
     return buffer
 
 
+def cropped(buffer, *window):
+    """`Buffer.cropped`, which Halide 19 lacks in Python."""
+    alias = buffer.transposed(0, 0)
+    alias.crop(*window)
+    return alias
+
+
 def numbers(*shape, dtype=np.int32):
     return np.random.default_rng(shape).integers(0, 200, shape).astype(dtype)
 

@@ -2,7 +2,7 @@
 
 import halide as hl
 import numpy as np
-from support import TARGET, counting, fetch, numbers, only_on_device, same, scale, scaled
+from support import TARGET, counting, cropped, fetch, numbers, only_on_device, same, scale, scaled
 
 VIEWS = {
     "whole": lambda a: a,
@@ -72,16 +72,16 @@ def a_crop_may_start_at_any_byte():
         data = numbers(2, 100, dtype=dtype)
         whole = only_on_device(data)
         for start in 0, 1, 2, 3, 15, 16, 17, 70:
-            got = scale(kind).of(whole.cropped(0, start, 30))
+            got = scale(kind).of(cropped(whole, 0, start, 30))
             same(got, scaled(data[:, start : start + 30]), start)
 
 
 def crops_and_slices_nest_and_outlive_their_parents():
     data = numbers(5, 30, 40)
     family = [only_on_device(data)]
-    family.append(family[-1].cropped([(3, 33), (1, 25), (1, 4)]))
+    family.append(cropped(family[-1], [(3, 33), (1, 25), (1, 4)]))
     family.append(family[-1].sliced(2, 3))
-    inner = family[-1].cropped([(9, 11), (6, 7)])
+    inner = cropped(family[-1], [(9, 11), (6, 7)])
     for _ in range(2):
         same(scale().of(inner), scaled(data[3, 6:13, 9:20]))
         family.clear()
@@ -92,14 +92,14 @@ def a_crop_of_a_flipped_buffer_is_right():
     want, flipped = data[::-1, ::-1].copy(), hl.Buffer(data[::-1, ::-1])
     assert flipped.copy_to_device(TARGET) == 0
     data[...] = 0
-    same(scale().of(flipped.cropped([(2, 9), (5, 4)])), scaled(want[5:9, 2:11]))
+    same(scale().of(cropped(flipped, [(2, 9), (5, 4)])), scaled(want[5:9, 2:11]))
 
 
 def writes_through_overlapping_crops_land_in_order():
     want = numbers(8, 40, dtype=np.uint8)
     whole = only_on_device(want)
     for start in 1, 9, 20, 3:
-        scale(hl.UInt(8))(whole.cropped(0, start, 13), whole.cropped(0, start, 13))
+        scale(hl.UInt(8))(cropped(whole, 0, start, 13), cropped(whole, 0, start, 13))
         want[:, start : start + 13] = scaled(want[:, start : start + 13])
     same(fetch(whole), want)
 

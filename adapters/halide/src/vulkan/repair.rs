@@ -19,6 +19,7 @@ pub(super) fn repair(bytes: &[u8], name: &str) -> Result<Repaired> {
     code.rename_entry(name)?;
     let scalars = code.lay_out_scalars()?;
     code.declare_narrow_storage();
+    code.use_logic_on_booleans();
     let workgroup_ids = code.specialize_workgroup()?;
     Ok(Repaired { code: code.assemble()?, scalars, workgroup_ids })
 }
@@ -259,6 +260,25 @@ impl Code {
             if !declared(self, Op::Extension, &string(extension)) {
                 let instruction = Instruction::new(Op::Extension, &string(extension));
                 self.insert_before(&[Op::ExtInstImport, Op::MemoryModel], instruction);
+            }
+        }
+    }
+
+    /// Halide applies bitwise operations to `bool`s, which SPIR-V allows only on integers.
+    fn use_logic_on_booleans(&mut self) {
+        let Some(boolean) = self.find_type(Op::TypeBool, &[]) else { return };
+        let vectors = self.all(Op::TypeVector).filter(|vector| vector.get(1) == Some(&boolean));
+        let booleans: HashSet<u32> = vectors.map(|vector| vector[0]).chain([boolean]).collect();
+        for instruction in &mut self.instructions {
+            let logical = match Op::from_u32(instruction.opcode) {
+                Some(Op::BitwiseAnd) => Op::LogicalAnd,
+                Some(Op::BitwiseOr) => Op::LogicalOr,
+                Some(Op::BitwiseXor) => Op::LogicalNotEqual,
+                Some(Op::Not) => Op::LogicalNot,
+                _ => continue,
+            };
+            if instruction.operands.first().is_some_and(|kind| booleans.contains(kind)) {
+                instruction.opcode = logical as u32;
             }
         }
     }
