@@ -126,7 +126,7 @@ CASE(a_senseless_copy_is_refused_with_halides_code) {
     EXPECT(vulkan()->buffer_copy(nullptr, source, vulkan(), flat) != 0 && said("2 dimensions"));
     EXPECT(vulkan()->copy_to_host(nullptr, nullptr) == halide_error_code_buffer_is_null && said("null"));
     EXPECT(vulkan()->buffer_copy(nullptr, source, nullptr, Image(nullptr, 2, 2)) == halide_error_code_host_is_null);
-    flat.set_host_dirty(), flat.set_device_dirty();
+    flat.raw_buffer()->flags = halide_buffer_flag_host_dirty | halide_buffer_flag_device_dirty;
     EXPECT(vulkan()->copy_to_host(nullptr, flat) == halide_error_code_host_and_device_dirty);
     flat.set_device_dirty(false);
     EXPECT(works());

@@ -264,22 +264,28 @@ impl Code {
         }
     }
 
-    /// Halide applies bitwise operations to `bool`s, which SPIR-V allows only on integers.
+    /// Halide applies the bitwise operations and comparisons of integers to `bool`s.
     fn use_logic_on_booleans(&mut self) {
         let Some(boolean) = self.find_type(Op::TypeBool, &[]) else { return };
         let vectors = self.all(Op::TypeVector).filter(|vector| vector.get(1) == Some(&boolean));
         let booleans: HashSet<u32> = vectors.map(|vector| vector[0]).chain([boolean]).collect();
-        for instruction in &mut self.instructions {
-            let logical = match Op::from_u32(instruction.opcode) {
+        let mut values = HashSet::new();
+        for instruction in self.instructions.iter_mut().filter(|i| !i.is(Op::Name)) {
+            let [kind, id, ref inputs @ ..] = instruction.operands[..] else { continue };
+            if !booleans.contains(&kind) {
+                continue;
+            }
+            values.insert(id);
+            let compares_booleans = inputs.first().is_some_and(|input| values.contains(input));
+            instruction.opcode = match Op::from_u32(instruction.opcode) {
                 Some(Op::BitwiseAnd) => Op::LogicalAnd,
                 Some(Op::BitwiseOr) => Op::LogicalOr,
                 Some(Op::BitwiseXor) => Op::LogicalNotEqual,
                 Some(Op::Not) => Op::LogicalNot,
+                Some(Op::IEqual) if compares_booleans => Op::LogicalEqual,
+                Some(Op::INotEqual) if compares_booleans => Op::LogicalNotEqual,
                 _ => continue,
-            };
-            if instruction.operands.first().is_some_and(|kind| booleans.contains(kind)) {
-                instruction.opcode = logical as u32;
-            }
+            } as u32;
         }
     }
 
