@@ -40,7 +40,7 @@ def scalars_of_every_type_arrive_intact():
 def bitwise_operations_work_on_booleans():
     func, odd, small = hl.Func("logic"), x % 2 == 1, x < 2
     func[x, y] = hl.mux(y, [hl.i32(bit) for bit in (odd & small, odd | small, odd ^ small, ~odd)])
-    got = np.array(on_gpu(func, x, y).realize([4, 4], TARGET)).T
+    got = np.array(on_gpu(func, x, y).realize([4, 4], TARGET))
     same(got, [[0, 1, 0, 0], [1, 1, 0, 1], [1, 0, 0, 1], [1, 0, 1, 0]])
 
 
