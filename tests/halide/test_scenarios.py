@@ -1,6 +1,7 @@
 """Unchanged Python programs under `maar run`: each function in scenarios/ is a test."""
 
 import ast
+import functools
 import json
 from pathlib import Path
 
@@ -18,23 +19,26 @@ def scenarios(modules):
 
 
 @pytest.fixture(scope="module")
-def report(request, module_maar):
-    setup, env = request.param, {}
-    if setup == "fallbacks":
-        env = {"MAAR_DISABLE": FALLBACKS}
-    elif setup == "halide_19":
-        env = request.getfixturevalue("halide_19")
-    path = module_maar.scratch / f"{setup}.json"
-    module_maar.python(FOLDER / "run.py", path, *MODULES[setup], env=env, timeout=600)
-    return json.loads(path.read_text())
+def report(module_maar, halide_19):
+    """Runs a setup's process once, for all its tests, also when it fails."""
+    environments = {"fallbacks": {"MAAR_DISABLE": FALLBACKS}, "halide_19": halide_19}
+
+    @functools.cache
+    def report(setup):
+        path, env = module_maar.scratch / f"{setup}.json", environments.get(setup)
+        try:
+            module_maar.python(FOLDER / "run.py", path, *MODULES[setup], env=env, timeout=600)
+        except pytest.fail.Exception as failure:
+            return dict.fromkeys(scenarios(MODULES[setup]), str(failure))
+        return json.loads(path.read_text())
+
+    return report
 
 
 @pytest.mark.parametrize(
-    ("report", "name"),
+    ("setup", "name"),
     [(setup, name) for setup, modules in MODULES.items() for name in scenarios(modules)],
-    indirect=["report"],
-    scope="module",
 )
-def test_scenario(report, name):
-    if report[name] is not None:
-        pytest.fail(report[name], pytrace=False)
+def test_scenario(report, setup, name):
+    if (failure := report(setup)[name]) is not None:
+        pytest.fail(failure, pytrace=False)
