@@ -119,10 +119,12 @@ def test_the_wheel_is_for_every_python_and_names_the_tested_compilers(built):
 
 
 def test_cmake_links_an_ahead_of_time_pipeline(maar, built):
-    env = inside(built.sdk)
+    # The driver's objects are left to the system at exit.
+    env = inside(built.sdk) | {"ASAN_OPTIONS": "detect_leaks=0"}
     prefix = maar.command("maar", "config", "--prefix", env=env).stdout.strip()
     assert prefix == str(built.sdk)
     options = [f"-DCMAKE_PREFIX_PATH={prefix}", f"-DPython3_EXECUTABLE={sys.executable}"]
+    options += ["-DCMAKE_CXX_FLAGS=-fsanitize=address,undefined -fno-sanitize-recover=all"]
     maar.command("cmake", "-S", maar.repo / "examples/cmake", "-B", "build", *options, env=env)
     maar.command("cmake", "--build", "build", env=env)
     assert json.loads(maar.command("build/app", env=env).stdout)["dispatches"] == 1

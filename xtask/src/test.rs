@@ -11,7 +11,7 @@ use crate::{cargo, root, setup};
 
 const STAGES: [&str; 3] = ["lint", "rust", "python"];
 
-const DEBIAN_PACKAGES: [&str; 10] = [
+const DEBIAN_PACKAGES: [&str; 9] = [
     "cmake",
     "git",
     "glslang-tools",
@@ -20,7 +20,6 @@ const DEBIAN_PACKAGES: [&str; 10] = [
     "mesa-vulkan-drivers",
     "pkgconf",
     "spirv-tools",
-    "valgrind",
     "vulkan-validationlayers",
 ];
 
