@@ -6,7 +6,6 @@
 
 use maar_host::trace::Reader;
 use std::io::Cursor;
-use std::sync::LazyLock;
 
 const SEGMENT_BYTES: usize = 256 << 10;
 
@@ -16,7 +15,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         0 => finished(&[rest.to_vec()]),
         1 => compressed(rest),
         2 => compressed(&records(rest)),
-        3 => compressed(&[&PADDING[..], &records(rest)].concat()),
+        3 => compressed(&[padding(), records(rest)].concat()),
         4 => unfinished(rest),
         5 => unfinished(&records(rest)),
         6 => [&header(rest)[..], rest].concat(),
@@ -61,7 +60,9 @@ fn records(mut input: &[u8]) -> Vec<u8> {
 }
 
 /// An optional record that ends just before the first segment does.
-static PADDING: LazyLock<Vec<u8>> = LazyLock::new(|| framed(&vec![128; SEGMENT_BYTES - 40], &[]));
+fn padding() -> Vec<u8> {
+    framed(&vec![128; SEGMENT_BYTES - 40], &[])
+}
 
 fn finished(chunks: &[Vec<u8>]) -> Vec<u8> {
     let chunks = chunks.iter().zip(0_u64..).map(|(chunk, at)| framed(chunk, &at.to_le_bytes()));
