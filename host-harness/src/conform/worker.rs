@@ -47,7 +47,7 @@ impl Worker {
         Ok(Worker { child, reports: BufReader::new(ours), timeout: args.timeout, spent: false })
     }
 
-    /// The next report. Silence or death is a failure, unless no case is `due` and it exits cleanly.
+    /// The next report. Silence or death is a failure, but for a clean exit with no case `due`.
     pub(super) fn next(&mut self, due: bool) -> Option<Report> {
         if self.spent {
             return None;
