@@ -11,6 +11,8 @@ pub struct Limits {
     pub shared_bytes: u64,
     pub allocation_bytes: u64,
     pub memory_bytes: u64,
+    /// How many slabs, staging buffers and imports may exist at once, if there is a limit.
+    pub memory_objects: Option<usize>,
 }
 
 #[derive(Clone, Debug, Default)]

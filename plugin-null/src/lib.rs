@@ -65,6 +65,7 @@ fn describe(index: usize) -> Description {
             shared_bytes: 64 << 10,
             allocation_bytes: 16 << 30,
             memory_bytes: 16 << 30,
+            memory_objects: Some(4096),
         },
         other: other.map(|(key, value)| (key, value.to_owned())).into(),
         ..Description::default()

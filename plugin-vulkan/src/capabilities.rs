@@ -373,6 +373,11 @@ impl Capabilities {
                 // Rounded down, so that the pool's rounding up stays within it.
                 allocation_bytes: self.max_allocation.min(1 << 48) & !((1 << 20) - 1),
                 memory_bytes: self.memory.memory_heaps[self.main_heap()].size,
+                // One is left for the block that the allocator keeps of each type.
+                memory_objects: Some(
+                    limits.max_memory_allocation_count.saturating_sub(self.memory.memory_type_count)
+                        as usize,
+                ),
             },
             ordered: false,
             unified: self.paths.mapped_memory && cached,

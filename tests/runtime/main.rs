@@ -4,6 +4,7 @@ mod batching;
 mod copies;
 mod faults;
 mod hazards;
+mod heap;
 mod kernels;
 mod memory;
 mod support;

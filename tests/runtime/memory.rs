@@ -103,6 +103,13 @@ fn a_full_pool_is_trimmed_before_it_refuses_and_loses_nothing() {
 }
 
 #[test]
+fn the_drivers_count_of_allocations_is_never_passed() {
+    let device = open("null", &[("slab_max", "256")]);
+    (0..4096).for_each(|_| _ = device.allocate(1).unwrap());
+    assert!(device.allocate(1).unwrap_err().message.contains("only 4096 allocations"));
+}
+
+#[test]
 fn the_slab_settings_hold() {
     let device =
         open("null", &[("slab_max", "1048576"), ("slab_limit", "2"), ("size_multiple", "524288")]);

@@ -196,6 +196,7 @@ impl<B: Backend> Device<B> {
         kind: MemoryKind,
         bytes: u64,
     ) -> Result<MemoryId> {
+        self.check_memory_objects(state)?;
         let id = state.insert_memory(kind, self.backend.allocate(kind, bytes)?, bytes);
         tracing::debug!("allocated {id}, {bytes} bytes");
         let counters = &mut state.counters;
@@ -207,6 +208,15 @@ impl<B: Backend> Device<B> {
             counters.staging_bytes += bytes;
         }
         Ok(id)
+    }
+
+    pub(super) fn check_memory_objects(&self, state: &State<B>) -> Result<()> {
+        match self.backend.description().limits.memory_objects {
+            Some(most) if state.resources.memories.len() >= most => {
+                Err(Error::OutOfMemory(format!("the driver allows only {most} allocations")))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn budget(&self) -> u64 {

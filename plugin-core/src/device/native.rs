@@ -21,7 +21,7 @@ impl<B: Backend> Device<B> {
                 "host memory of {bytes} bytes at {start:p} is not whole pages of {page} bytes"
             )));
         };
-        drop(self.lock()?);
+        self.check_memory_objects(&*self.lock()?)?;
         // Pinning pages takes milliseconds, so it is done outside the lock.
         // SAFETY: the caller's promise.
         let memory = unsafe { self.backend.import(pointer, bytes) }?;
