@@ -221,7 +221,7 @@ impl<D: Driver> Module<D> {
 
     /// Lets the work in flight finish while the driver is surely whole.
     pub(crate) fn drain(&self) {
-        self.each_open(|open| open.device.before_exit(EXIT_PATIENCE));
+        self.each_open(|open| open.device.before_exit(true, EXIT_PATIENCE));
     }
 
     /// Ends all use of the driver, and destroys nothing: the process is about to.
@@ -234,7 +234,7 @@ impl<D: Driver> Module<D> {
             drop(slot.try_write_for(EXIT_PATIENCE));
         }
         self.each_open(|open| drop(open.timer.lock().take()));
-        self.drain();
+        self.each_open(|open| open.device.before_exit(false, EXIT_PATIENCE));
     }
 
     fn each_open(&self, work: impl Fn(&Open<D::Backend>)) {

@@ -2,8 +2,8 @@
 
 use std::cell::OnceCell;
 use std::ffi::{c_int, c_void};
-use std::sync::Once;
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU64, Ordering};
+use std::sync::{Once, OnceLock};
 use std::time::Duration;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -17,6 +17,7 @@ pub(crate) enum Stage {
 
 static STAGE: AtomicU8 = AtomicU8::new(Stage::Running as u8);
 static DRIVER_STARTED: AtomicBool = AtomicBool::new(false);
+static STOP: OnceLock<extern "C" fn()> = OnceLock::new();
 static EXITING_THREAD: AtomicI32 = AtomicI32::new(0);
 
 #[inline]
@@ -46,9 +47,8 @@ pub(crate) fn set_driver_started(started: bool) {
     DRIVER_STARTED.store(started, Ordering::Relaxed);
 }
 
-/// Arranges two calls at exit. Call it after a driver has started: exit handlers run in reverse,
-/// so `stop` comes before the driver's own. A driver may add more of those later, as it compiles,
-/// so `drain` runs earlier still, among the main thread's thread-local destructors.
+/// Arranges two calls at exit: `drain` among the main thread's thread-local destructors, before any
+/// static is destroyed, and `stop` as an exit handler.
 pub(crate) fn at_exit(drain: fn(), stop: extern "C" fn()) {
     struct OnDrop(fn());
     impl Drop for OnDrop {
@@ -60,9 +60,23 @@ pub(crate) fn at_exit(drain: fn(), stop: extern "C" fn()) {
     if thread_id() as u32 == std::process::id() {
         _ = DRAIN.try_with(|cell| _ = cell.get_or_init(|| OnDrop(drain)));
     }
-    static REGISTER: Once = Once::new();
-    // SAFETY: the handler catches panics, and a plugin is never unloaded.
-    REGISTER.call_once(|| _ = unsafe { libc::atexit(stop) });
+    STOP.get_or_init(|| stop);
+    stop_first_at_exit();
+}
+
+/// Exit handlers run in reverse, and drivers and layers add theirs as they first compile, record
+/// or run something. Call this after such a moment, so that the plugin stops before they do.
+pub(crate) fn stop_first_at_exit() {
+    // Each registration holds a little memory for good, and a driver has few statics to make.
+    const MOST: u64 = 1024;
+    static REGISTERED: AtomicU64 = AtomicU64::new(0);
+    if let Some(&stop) = STOP.get()
+        && stage() == Stage::Running
+        && REGISTERED.fetch_add(1, Ordering::Relaxed) < MOST
+    {
+        // SAFETY: the handler catches panics and may run often, and a plugin is never unloaded.
+        unsafe { libc::atexit(stop) };
+    }
 }
 
 pub(crate) fn begin_exit() {

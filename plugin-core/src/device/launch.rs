@@ -173,6 +173,8 @@ impl<B: Backend> Device<B> {
         state.check_not_lost()?;
         let state = &mut **state;
         state.counters.compilations += 1;
+        state.novel_until = state.novel_until.max(state.scheduler.open_ticket());
+        crate::process::stop_first_at_exit();
         let kernel = state.kernels.get_mut(launch.kernel)?;
         // Another thread may have compiled the same meanwhile.
         if kernel.pipeline(variant, launch.constants).is_none() {

@@ -44,6 +44,8 @@ struct State<B: Backend> {
     counters: Counters,
     /// Why the device is lost.
     lost: Option<Error>,
+    /// Batches up to this one may take the driver down paths that it has not run yet.
+    novel_until: Ticket,
     /// The timer's thread, while it sleeps until there is work.
     idle_timer: Option<std::thread::Thread>,
 
@@ -88,6 +90,7 @@ impl<B: Backend> Device<B> {
             scheduler: Scheduler::new(traits),
             counters: Counters::default(),
             lost: None,
+            novel_until: 8,
             idle_timer: None,
             buffers: Table::new("buffer"),
             allocations: Slab::new(),

@@ -2,6 +2,7 @@
 
 use super::{Device, Locked, State};
 use crate::abi::{MAAR_SPAN_SUBMIT, MAAR_SPAN_WAIT};
+use crate::process;
 use crate::scheduler::Cause;
 use crate::{
     Backend, Command, Error, MemoryId, MemoryKind, PipelineId, Result, Submission, Ticket,
@@ -50,10 +51,17 @@ impl<B: Backend> Device<B> {
         }
     }
 
-    pub(crate) fn before_exit(&self, timeout: Duration) {
+    /// Lets work finish before the exit. With `submit` false, it starts none.
+    pub(crate) fn before_exit(&self, submit: bool, timeout: Duration) {
         // The application may have destroyed its own device by now.
-        if !self.adopted {
+        if self.adopted {
+            return;
+        }
+        if submit {
             self.drain(timeout);
+        } else if let Some(mut state) = self.state.try_lock_for(timeout) {
+            let last = state.scheduler.submitted();
+            _ = self.wait_submitted(&mut state, last, timeout);
         }
     }
 
@@ -118,7 +126,12 @@ impl<B: Backend> Device<B> {
                 _ = self.block(ticket, Duration::MAX);
                 Err(self.lose(state, "an injected fault"))
             }
-            Ok(_) => Ok(()),
+            Ok(ticket) => {
+                if ticket <= state.novel_until {
+                    process::stop_first_at_exit();
+                }
+                Ok(())
+            }
             Err(Error::DeviceLost(cause)) => Err(self.lose(state, &cause)),
             Err(error) => Err(error),
         }
@@ -199,6 +212,9 @@ impl<B: Backend> Device<B> {
     }
 
     fn retire(&self, state: &mut State<B>, ticket: Ticket) {
+        if state.scheduler.completed() < ticket.min(state.novel_until) {
+            process::stop_first_at_exit();
+        }
         let State { scheduler, observers, resources, .. } = state;
         scheduler.retire(ticket, |ticket, batch| {
             if batch.timed {
