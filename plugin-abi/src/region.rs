@@ -59,6 +59,13 @@ impl Region {
         self.is_empty() || bytes.max(reach) <= LARGEST
     }
 
+    /// Whether every row starts and ends at a multiple of 4 bytes, on both sides.
+    pub fn is_word_aligned(&self) -> bool {
+        let strides = self.dimensions.iter().flat_map(|d| [d.source_stride, d.target_stride]);
+        let rest = [self.source_offset, self.target_offset, self.row_bytes as i64];
+        strides.chain(rest).all(|number| number % 4 == 0)
+    }
+
     /// How many rows it moves.
     pub fn row_count(&self) -> u64 {
         if self.is_empty() { 0 } else { self.dimensions.iter().map(|d| d.extent).product() }

@@ -137,7 +137,7 @@ pub enum Command {
 }
 
 /// Commands that go to the driver together.
-#[derive(Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Batch {
     pub(crate) scalars: Vec<u8>,
     pub(crate) bindings: Vec<Bound>,

@@ -1,5 +1,7 @@
 //! What a device has done, and what it holds.
 
+use crate::{Batch, Command};
+
 macro_rules! counters {
     ($($name:ident),* $(,)?) => {
         #[derive(Clone, Copy, Default)]
@@ -20,4 +22,12 @@ counters! {
     uploaded_bytes, downloaded_bytes, allocations, driver_allocations, driver_calls, compilations,
     live_buffers, live_bytes, live_programs, pooled_bytes, staging_bytes,
     peak_live_bytes, peak_pooled_bytes,
+}
+
+impl Counters {
+    pub(crate) fn count_batch(&mut self, batch: &Batch) {
+        self.submits += 1;
+        self.barriers +=
+            batch.commands.iter().filter(|c| matches!(c, Command::Barrier(_))).count() as u64;
+    }
 }

@@ -8,6 +8,8 @@ use crate::command::*;
 use crate::hazards::Hazards;
 use maar_plugin_abi::Region;
 use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::sync::Arc;
 
 // Costs are rough nanoseconds on a fast GPU. The first batch after a pause is small, so that the
 // device starts at once. Each next one is larger, as the one before keeps the device busy
@@ -16,7 +18,7 @@ const COMMAND_COST: u64 = 2_000;
 const THREADS_PER_NS: u64 = 100;
 const BYTES_PER_NS: u64 = 400;
 const FIRST_BUDGET: u64 = 8 * COMMAND_COST;
-const LAST_BUDGET: u64 = 256 * COMMAND_COST;
+const LAST_BUDGET: u64 = 128 * COMMAND_COST;
 
 /// A producer that is this many batches ahead waits, which bounds the host's memory.
 const MOST_IN_FLIGHT: usize = 16;
@@ -58,8 +60,8 @@ pub(crate) struct Scheduler {
     after_shared: bool,
     /// The open batch's ticket and length at the last tick.
     at_last_tick: (Ticket, usize),
-    in_flight: VecDeque<Batch>,
-    spare: Vec<Batch>,
+    in_flight: VecDeque<Arc<Batch>>,
+    spare: Vec<Arc<Batch>>,
     completed: Ticket,
     /// Whether each command is timed.
     pub(crate) timing: bool,
@@ -101,8 +103,13 @@ impl Scheduler {
             >= if self.traits.ordered { MOST_IN_FLIGHT_ORDERED } else { MOST_IN_FLIGHT }
     }
 
+    /// Whether the host has been filling batch after batch, and the device is keeping up.
+    pub(crate) fn is_streaming(&self) -> bool {
+        self.streak >= 2 && self.in_flight.len() < MOST_IN_FLIGHT / 2 && !self.open.timed
+    }
+
     pub(crate) fn in_flight(&self) -> impl Iterator<Item = &Batch> {
-        self.in_flight.iter()
+        self.in_flight.iter().map(|batch| &**batch)
     }
 
     pub(crate) fn copy(
@@ -218,21 +225,28 @@ impl Scheduler {
         if self.shares {
             self.hazards.clear();
         }
-        let next = self.spare.pop().unwrap_or_default();
-        self.in_flight.push_back(std::mem::replace(&mut self.open, next));
+        let mut batch = self.spare.pop().unwrap_or_default();
+        std::mem::swap(Arc::make_mut(&mut batch), &mut self.open);
+        self.open.clear();
+        self.in_flight.push_back(batch);
         (self.cost, self.writes_host, self.shares, self.after_shared) = (0, false, false, false);
         self.streak = if cause == Cause::Full { self.streak.saturating_add(1) } else { 0 };
         outcome
     }
 
+    /// Closes a full batch that the caller will bring to the driver.
+    pub(crate) fn seal(&mut self) -> (Ticket, Arc<Batch>) {
+        let Ok(ticket) = self.submit(Cause::Full, |ticket, _| Ok::<_, Infallible>(ticket));
+        (ticket, Arc::clone(&self.in_flight[self.in_flight.len() - 1]))
+    }
+
     /// The device completed `ticket`. `each` sees every batch that this ends.
     pub(crate) fn retire(&mut self, ticket: Ticket, mut each: impl FnMut(Ticket, &Batch)) {
         while self.completed < ticket
-            && let Some(mut batch) = self.in_flight.pop_front()
+            && let Some(batch) = self.in_flight.pop_front()
         {
             self.completed += 1;
             each(self.completed, &batch);
-            batch.clear();
             self.spare.push(batch);
         }
     }

@@ -43,7 +43,9 @@ impl Copier {
         region: &Region,
     ) -> Result<u64> {
         let suits_kernel = region.row_count() > FEW_ROWS && region.row_bytes < LONG_ROW;
-        if !suits_kernel || !encoder.gpu.capabilities.paths.copy_kernel {
+        // Pieces that share words must all go one way, as no barrier stands between them.
+        let unmixed = region.is_word_aligned() || reach(encoder, source, target, region).is_some();
+        if !suits_kernel || !unmixed || !encoder.gpu.capabilities.paths.copy_kernel {
             return Ok(by_regions(encoder, source, target, region));
         }
         let inner = region
@@ -67,28 +69,10 @@ impl Copier {
         target: MemoryId,
         region: &Region,
     ) -> Result<bool> {
-        let (gpu, resources) = (encoder.gpu, encoder.resources);
-        let addresses = [source, target].iter().all(|&id| resources.memory(id).address.is_some());
-        let reach = if addresses { u32::MAX } else { gpu.limits().max_storage_buffer_range };
-        let whole_words = |memory, span: std::ops::Range<i64>, writes| {
-            let (start, end) =
-                (descriptor_start(gpu, span.start as u64), (span.end as u64).next_multiple_of(4));
-            let fits = end <= resources.memory(memory).bytes
-                && end - start <= reach.min(i32::MAX as u32).into();
-            fits.then_some(Bound { place: Place { memory, start, end }, origin: start, writes })
-        };
-        let (Some(from), Some(to)) = (
-            whole_words(source, region.source_span(), false),
-            whole_words(target, region.target_span(), true),
-        ) else {
-            return Ok(false);
-        };
-
+        let Some([from, to]) = reach(encoder, source, target, region) else { return Ok(false) };
         let offsets =
             [region.source_offset - from.origin as i64, region.target_offset - to.origin as i64];
-        let strides = region.dimensions.iter().flat_map(|d| [d.source_stride, d.target_stride]);
-        let aligned = strides.chain(offsets).chain([region.row_bytes as i64]).all(|n| n % 4 == 0);
-        let unit = if aligned { 4 } else { 1 };
+        let unit = if region.is_word_aligned() { 4 } else { 1 };
         let units = (region.bytes() / unit) as u32;
         let mut words = [0; SCALAR_WORDS];
         words[..5].copy_from_slice(&[
@@ -107,7 +91,7 @@ impl Copier {
             }
         }
 
-        let pipeline = self.pipeline(encoder, addresses)?;
+        let pipeline = self.pipeline(encoder, have_addresses(encoder, source, target))?;
         encoder.bind(pipeline, "strided copy");
         let grid = [units.div_ceil(WORKGROUP).min(MOST_WORKGROUPS), 1, 1];
         encoder.dispatch(
@@ -142,6 +126,30 @@ impl Copier {
             Variant { access, aligned: true },
         )?))
     }
+}
+
+fn have_addresses(encoder: &Encoder, source: MemoryId, target: MemoryId) -> bool {
+    [source, target].iter().all(|&id| encoder.resources.memory(id).address.is_some())
+}
+
+/// The kernel's bindings for a region, in whole words, if it can reach them.
+fn reach(
+    encoder: &Encoder,
+    source: MemoryId,
+    target: MemoryId,
+    region: &Region,
+) -> Option<[Bound; 2]> {
+    let mut most = i32::MAX as u32;
+    if !have_addresses(encoder, source, target) {
+        most = most.min(encoder.gpu.limits().max_storage_buffer_range);
+    }
+    let bind = |memory, span: std::ops::Range<i64>, writes| {
+        let start = descriptor_start(encoder.gpu, span.start as u64);
+        let end = (span.end as u64).next_multiple_of(4);
+        let fits = end <= encoder.resources.memory(memory).bytes && end - start <= most.into();
+        fits.then_some(Bound { place: Place { memory, start, end }, origin: start, writes })
+    };
+    Some([bind(source, region.source_span(), false)?, bind(target, region.target_span(), true)?])
 }
 
 fn by_regions(encoder: &mut Encoder, source: MemoryId, target: MemoryId, region: &Region) -> u64 {

@@ -15,7 +15,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 /// With this many command buffers, a new recording replaces the one unused for longest.
-const MOST_SLOTS: usize = 64;
+const MOST_SLOTS: usize = 128;
 
 pub(crate) struct Queue {
     slots: Vec<Slot>,

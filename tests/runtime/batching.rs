@@ -1,7 +1,7 @@
 //! How many submits, barriers and allocations the common patterns take.
 
 use crate::support::*;
-use maar_host::abi;
+use maar_host::{Region, abi};
 use std::time::{Duration, Instant};
 
 #[test]
@@ -73,6 +73,22 @@ fn work_starts_when_the_host_stops_calling() {
             // Long enough for the timer to fall asleep between rounds.
             std::thread::sleep(Duration::from_millis(50));
         }
+    }
+}
+
+#[test]
+fn a_stream_that_another_thread_submits_keeps_its_order_through_faults() {
+    for every in ["0", "7"] {
+        let device = open("null", &[("fault_every", every)]);
+        let buffer = again(|| device.allocate(4 * 20_000));
+        again(|| device.write(&bytes_of([42]), buffer, &whole(4)));
+        for i in 1..20_000 {
+            again(|| device.copy(buffer, buffer, &Region::contiguous(4 * (i - 1), 4 * i, 4)));
+        }
+        let mut words = vec![0; 4 * 20_000];
+        again(|| device.read(buffer, &mut words, &whole(4 * 20_000)));
+        assert!(words == bytes_of([42]).repeat(20_000));
+        assert_eq!(counter(&device, "copy_regions"), counter(&device, "copies"));
     }
 }
 

@@ -2,15 +2,7 @@
 
 use crate::support::*;
 use maar_host::abi::{self, MaarDimension};
-use maar_host::{Device, Region, Result};
-
-/// Makes a call, and once more if the injected fault hits it.
-fn again<T>(mut call: impl FnMut() -> Result<T>) -> T {
-    call().unwrap_or_else(|error| {
-        assert!(error.message.contains("injected"), "{error}");
-        call().unwrap()
-    })
-}
+use maar_host::{Device, Region};
 
 /// Uses every route, and checks every result.
 fn workload(device: &Device, kernels_run: bool) {

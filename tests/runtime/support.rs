@@ -186,3 +186,11 @@ impl Add {
         })
     }
 }
+
+/// Makes a call, and once more if the injected fault hits it.
+pub(crate) fn again<T>(mut call: impl FnMut() -> Result<T>) -> T {
+    call().unwrap_or_else(|error| {
+        assert!(error.message.contains("injected"), "{error}");
+        call().unwrap()
+    })
+}

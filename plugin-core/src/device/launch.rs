@@ -178,8 +178,9 @@ impl<B: Backend> Device<B> {
         let kernel = state.kernels.get_mut(launch.kernel)?;
         // Another thread may have compiled the same meanwhile.
         if kernel.pipeline(variant, launch.constants).is_none() {
-            let id =
-                PipelineId(state.resources.pipelines.insert((compiled.pipeline, signature)) as u32);
+            let id = PipelineId(
+                self.resources.write().pipelines.insert((compiled.pipeline, signature)) as u32,
+            );
             let pipeline = Pipeline { id, workgroup, spill_bytes: compiled.spill_bytes };
             kernel.pipelines.insert(0, (variant, launch.constants.into(), pipeline));
             if kernel.pipelines.len() > MOST_PIPELINES {

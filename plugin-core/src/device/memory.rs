@@ -196,7 +196,7 @@ impl<B: Backend> Device<B> {
         kind: MemoryKind,
         bytes: u64,
     ) -> Result<MemoryId> {
-        self.check_memory_objects(state)?;
+        self.check_memory_objects()?;
         let id = state.insert_memory(kind, self.backend.allocate(kind, bytes)?, bytes);
         tracing::debug!("allocated {id}, {bytes} bytes");
         let counters = &mut state.counters;
@@ -210,9 +210,9 @@ impl<B: Backend> Device<B> {
         Ok(id)
     }
 
-    pub(super) fn check_memory_objects(&self, state: &State<B>) -> Result<()> {
+    pub(super) fn check_memory_objects(&self) -> Result<()> {
         match self.backend.description().limits.memory_objects {
-            Some(most) if state.resources.memories.len() >= most => {
+            Some(most) if self.resources.read().memories.len() >= most => {
                 Err(Error::OutOfMemory(format!("the driver allows only {most} allocations")))
             }
             _ => Ok(()),
@@ -254,7 +254,7 @@ impl<B: Backend> State<B> {
         memory: B::Memory,
         bytes: u64,
     ) -> MemoryId {
-        MemoryId { kind, index: self.resources.memories.insert((memory, bytes)) as u32 }
+        MemoryId { kind, index: self.resources.write().memories.insert((memory, bytes)) as u32 }
     }
 
     #[inline]

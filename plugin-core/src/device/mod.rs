@@ -1,5 +1,6 @@
 //! An open device. One lock guards its state; waits, compilations and large copies release it.
 
+mod courier;
 mod launch;
 mod memory;
 mod native;
@@ -19,15 +20,18 @@ use crate::pool::Pool;
 use crate::scheduler::{Scheduler, Traits};
 use crate::staging::{Chunks, Ring};
 use crate::{Backend, Bound, Error, Faults, MemoryId, Resources, Result, Settings, Ticket};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 use slab::Slab;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub(crate) struct Device<B: Backend> {
     // Declared before the back end, so that resources are dropped first.
     state: Mutex<State<B>>,
+    resources: SharedResources<B>,
     backend: B,
+    courier: courier::Courier,
     copier: Copier,
     faults: Arc<Faults>,
     memory_policy: memory::Policy,
@@ -37,6 +41,8 @@ pub(crate) struct Device<B: Backend> {
     adopted: bool,
 }
 
+/// They change only under the state's lock, and the courier reads them without it.
+type SharedResources<B> = Arc<RwLock<Resources<B>>>;
 type Locked<'a, B> = MutexGuard<'a, State<B>>;
 
 struct State<B: Backend> {
@@ -48,6 +54,8 @@ struct State<B: Backend> {
     novel_until: Ticket,
     /// The timer's thread, while it sleeps until there is work.
     idle_timer: Option<std::thread::Thread>,
+    /// The same thread, if there is a core to spare for the courier.
+    courier_thread: Option<std::thread::Thread>,
 
     buffers: Table<memory::Buffer>,
     allocations: Slab<memory::Allocation<B>>,
@@ -66,7 +74,7 @@ struct State<B: Backend> {
     observers: observe::Observers,
     /// What is destroyed when its ticket is complete.
     garbage: Vec<(Ticket, submit::Garbage<B>)>,
-    resources: Resources<B>,
+    resources: SharedResources<B>,
 }
 
 impl<B: Backend> Device<B> {
@@ -86,12 +94,14 @@ impl<B: Backend> Device<B> {
         tracing::info!("opened {:?}", description.name);
         let traits =
             Traits { ordered: description.ordered, host_reads_buffers: description.unified };
+        let resources = Arc::new(RwLock::new(Resources::new()));
         let state = Mutex::new(State {
             scheduler: Scheduler::new(traits),
             counters: Counters::default(),
             lost: None,
             novel_until: 8,
             idle_timer: None,
+            courier_thread: None,
             buffers: Table::new("buffer"),
             allocations: Slab::new(),
             pool: Pool::new(memory_policy.slab_bytes),
@@ -104,15 +114,25 @@ impl<B: Backend> Device<B> {
             bound_allocations: Vec::new(),
             observers: observe::Observers::default(),
             garbage: Vec::new(),
-            resources: Resources::new(),
+            resources: Arc::clone(&resources),
         });
-        Ok(Self { state, backend, copier, faults, memory_policy, deterministic, adopted })
+        Ok(Self {
+            state,
+            resources,
+            backend,
+            courier: Default::default(),
+            copier,
+            faults,
+            memory_policy,
+            deterministic,
+            adopted,
+        })
     }
 
     /// Locks the state for a call that needs a working device.
     #[inline]
     fn lock(&self) -> Result<Locked<'_, B>> {
-        let state = self.state.lock();
+        let state = lock_eagerly(&self.state);
         state.check_not_lost().map(|()| state)
     }
 
@@ -138,6 +158,8 @@ impl<B: Backend> Device<B> {
         let counters = Counters {
             live_buffers: state.buffers.len() as u64,
             live_programs: state.programs.len() as u64,
+            reused_submits: self.courier.reused_submits.load(Relaxed),
+            copy_regions: self.courier.copy_regions.load(Relaxed),
             driver_calls: self.faults.calls(),
             ..state.counters
         };
@@ -157,4 +179,25 @@ impl<B: Backend> Drop for Device<B> {
         self.drain(std::time::Duration::MAX);
         tracing::info!("closed {:?}", self.backend.description().name);
     }
+}
+
+/// Locks, spinning for up to about as long as a batch takes to record. Most holders need under a
+/// microsecond, and a thread that sleeps costs whoever wakes it ten or more.
+#[inline]
+fn lock_eagerly<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    #[cold]
+    fn contend<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+        let start = std::time::Instant::now();
+        let mut pause = 4;
+        while start.elapsed().as_micros() < 200 {
+            (0..pause).for_each(|_| std::hint::spin_loop());
+            if let Some(guard) = mutex.try_lock() {
+                return guard;
+            }
+            // Backing off keeps the state in the holder's cache, and lets it run if cores are few.
+            if pause < 64 { pause *= 2 } else { std::thread::yield_now() }
+        }
+        mutex.lock()
+    }
+    mutex.try_lock().unwrap_or_else(|| contend(mutex))
 }

@@ -21,7 +21,7 @@ impl<B: Backend> Device<B> {
                 "host memory of {bytes} bytes at {start:p} is not whole pages of {page} bytes"
             )));
         };
-        self.check_memory_objects(&*self.lock()?)?;
+        self.check_memory_objects()?;
         // Pinning pages takes milliseconds, so it is done outside the lock.
         // SAFETY: the caller's promise.
         let memory = unsafe { self.backend.import(pointer, bytes) }?;
@@ -94,7 +94,7 @@ impl<B: Backend> Device<B> {
             None => {
                 allocation
                     .export
-                    .insert(self.backend.export(state.resources.memory(whole.memory), whole)?)
+                    .insert(self.backend.export(self.resources.read().memory(whole.memory), whole)?)
                     .0
             }
         };

@@ -85,6 +85,10 @@ impl Observers {
         }
     }
 
+    pub(super) fn are_absent(&self) -> bool {
+        self.commands.is_none() && self.spans.is_none()
+    }
+
     pub(super) fn wants_driver_calls(&self) -> bool {
         matches!(self.commands, Some((_, true)))
     }

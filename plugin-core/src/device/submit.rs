@@ -1,5 +1,6 @@
 //! Handing batches to the back end, and waiting for them.
 
+use super::courier::Parcel;
 use super::{Device, Locked, State};
 use crate::abi::{MAAR_SPAN_SUBMIT, MAAR_SPAN_WAIT};
 use crate::process;
@@ -47,7 +48,7 @@ impl<B: Backend> Device<B> {
         if let Err(error) = finished {
             tracing::warn!("work was left unfinished: {error}");
             // What did reach the driver may still be running.
-            _ = self.block(state.scheduler.submitted(), timeout);
+            _ = self.block(self.courier.delivered(), timeout);
         }
     }
 
@@ -88,7 +89,9 @@ impl<B: Backend> Device<B> {
     /// even if the submit fails: the next one tries again, and reports that.
     #[inline]
     pub(super) fn recorded(&self, state: &mut State<B>) {
-        if state.scheduler.is_full() && self.submit(state, Cause::Full).is_ok() {
+        if state.scheduler.is_full()
+            && (self.post(state) || self.submit(state, Cause::Full).is_ok())
+        {
             self.poll(state);
         }
         if state.scheduler.has_work()
@@ -98,24 +101,51 @@ impl<B: Backend> Device<B> {
         }
     }
 
-    /// Submits the open batch, if it holds anything.
+    /// Leaves a full batch to the courier if the CPU is what holds the device back, and says so.
+    fn post(&self, state: &mut State<B>) -> bool {
+        let State { scheduler, courier_thread, counters, .. } = state;
+        let plain = state.observers.are_absent()
+            && self.faults.lose_at.is_none()
+            && scheduler.submitted() >= state.novel_until;
+        let helps = scheduler.is_streaming() && self.courier.would_help();
+        let Some(thread) = courier_thread.as_ref().filter(|_| plain && helps) else { return false };
+        let retired = scheduler.completed();
+        let (ticket, batch) = scheduler.seal();
+        counters.count_batch(&batch);
+        self.courier.post(Parcel { ticket, batch, retired });
+        thread.unpark();
+        true
+    }
+
+    /// Makes sure that the driver has the courier's batches up to `ticket`.
+    #[inline]
+    fn catch_up(&self, state: &mut State<B>, ticket: Ticket) -> Result<()> {
+        if !self.courier.holds(ticket) {
+            return Ok(());
+        }
+        state.check_not_lost()?;
+        match self.courier.deliver(&self.backend, &self.resources, ticket) {
+            Err(Error::DeviceLost(cause)) => Err(self.lose(state, &cause)),
+            outcome => outcome,
+        }
+    }
+
+    /// Hands the driver all that was recorded.
     pub(super) fn submit(&self, state: &mut State<B>, cause: Cause) -> Result<()> {
+        self.catch_up(state, Ticket::MAX)?;
         if !state.scheduler.has_work() {
             return Ok(());
         }
         state.check_not_lost()?;
-        let State { scheduler, resources, observers, counters, .. } = state;
+        let State { scheduler, observers, counters, .. } = state;
         let (retired, begin) = (scheduler.completed(), observers.now());
         let outcome = scheduler.submit(cause, |ticket, batch| {
-            let mut calls = Vec::new();
+            let (resources, mut calls) = (&*self.resources.read(), Vec::new());
             let log = observers.wants_driver_calls().then_some(&mut calls);
             let submitted =
                 self.backend.submit(Submission { ticket, batch, resources, retired, log })?;
-            counters.submits += 1;
-            counters.reused_submits += u64::from(submitted.reused);
-            counters.copy_regions += submitted.copy_regions;
-            let barriers = batch.commands.iter().filter(|c| matches!(c, Command::Barrier(_)));
-            counters.barriers += barriers.count() as u64;
+            self.courier.note(ticket, &submitted);
+            counters.count_batch(batch);
             observers.log_batch(ticket, cause, batch, resources, calls);
             observers.host_span(MAAR_SPAN_SUBMIT, "submit", begin, 0, ticket);
             Ok(ticket)
@@ -176,6 +206,7 @@ impl<B: Backend> Device<B> {
         timeout: Duration,
     ) -> Result<()> {
         if ticket > state.scheduler.completed() {
+            self.catch_up(state, ticket)?;
             state.counters.waits += 1;
             let begin = state.observers.now();
             let outcome = MutexGuard::unlocked(state, || self.block(ticket, timeout));
@@ -215,9 +246,10 @@ impl<B: Backend> Device<B> {
         if state.scheduler.completed() < ticket.min(state.novel_until) {
             process::stop_first_at_exit();
         }
-        let State { scheduler, observers, resources, .. } = state;
+        let State { scheduler, observers, .. } = state;
         scheduler.retire(ticket, |ticket, batch| {
             if batch.timed {
+                let resources = &*self.resources.read();
                 observers.report_timings(
                     ticket,
                     batch,
@@ -235,7 +267,7 @@ impl<B: Backend> Device<B> {
         let mut names = Vec::new();
         for command in state.scheduler.in_flight().flat_map(|batch| &batch.commands) {
             if let Command::Dispatch(dispatch) = command {
-                let name = format!("{:?}", state.resources.signature(dispatch.pipeline).name);
+                let name = format!("{:?}", self.resources.read().signature(dispatch.pipeline).name);
                 if names.len() < 16 && !names.contains(&name) {
                     names.push(name);
                 }
@@ -270,10 +302,11 @@ impl<B: Backend> State<B> {
     }
 
     fn destroy(&mut self, garbage: Garbage<B>) {
-        self.resources.epoch += 1;
+        let mut resources = self.resources.write();
+        resources.epoch += 1;
         match garbage {
             Garbage::Memory(id) => {
-                let (_, bytes) = self.resources.memories.remove(id.index as usize);
+                let (_, bytes) = resources.memories.remove(id.index as usize);
                 match id.kind {
                     MemoryKind::Device => self.counters.pooled_bytes -= bytes,
                     MemoryKind::Upload | MemoryKind::Readback => {
@@ -282,7 +315,7 @@ impl<B: Backend> State<B> {
                     MemoryKind::Host | MemoryKind::Wrapped => {}
                 }
             }
-            Garbage::Pipeline(id) => drop(self.resources.pipelines.remove(id.0 as usize)),
+            Garbage::Pipeline(id) => drop(resources.pipelines.remove(id.0 as usize)),
             Garbage::Export(export) => drop(export),
         }
     }

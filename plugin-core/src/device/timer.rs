@@ -1,17 +1,20 @@
-//! The thread that submits work when the host has stopped calling.
+//! The thread that submits work when the host has stopped calling, and runs the courier.
 
 use super::Device;
 use crate::scheduler::Cause;
-use crate::{Backend, Error, Result};
+use crate::{Backend, Error, Result, Ticket};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const TICK: Duration = Duration::from_micros(100);
 /// Waking the thread costs a launch several microseconds, so it stays up between busy spells.
 /// After this many quiet ticks it sleeps, and an idle process uses no CPU.
 const QUIET_TICKS: u32 = 64;
+
+/// How long the courier looks out for the next batch, which a busy host fills sooner.
+const LOOKOUT: Duration = Duration::from_micros(250);
 
 /// Stops and joins the thread when dropped.
 pub(crate) struct Timer {
@@ -26,11 +29,16 @@ impl Timer {
             return Ok(None);
         }
         let stop = Arc::new(AtomicBool::new(false));
-        let (device, stopped) = (Arc::clone(device), Arc::clone(&stop));
+        let (shared, stopped) = (Arc::clone(device), Arc::clone(&stop));
         let thread = thread::Builder::new().name("maar-timer".into());
-        let thread = thread.spawn(move || device.keep_time(&stopped));
+        let thread = thread.spawn(move || shared.keep_time(&stopped));
         let thread =
             thread.map_err(|e| Error::OutOfMemory(format!("can't start a thread: {e}")))?;
+        // A device on which waits don't spin runs on the CPU, and needs the cores itself.
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        if cores > 1 && !device.backend.description().spin.is_zero() {
+            device.state.lock().courier_thread = Some(thread.thread().clone());
+        }
         Ok(Some(Self { stop, thread: Some(thread) }))
     }
 }
@@ -49,9 +57,9 @@ impl<B: Backend> Device<B> {
     fn keep_time(&self, stop: &AtomicBool) {
         let (mut quiet, mut seen) = (QUIET_TICKS, 0);
         while !stop.load(Ordering::Acquire) {
+            let mut failed = !self.run_courier();
             // A held lock means that the host is calling, and queueing for it would slow the host.
             if let Some(mut state) = self.state.try_lock() {
-                let mut failed = false;
                 if state.scheduler.has_work() {
                     self.poll(&mut state);
                 }
@@ -67,15 +75,31 @@ impl<B: Backend> Device<B> {
                 if failed || quiet >= QUIET_TICKS {
                     state.idle_timer = Some(thread::current());
                     drop(state);
-                    // Joining or locking may have used up the wake-up that came with `stop`.
-                    if !stop.load(Ordering::Acquire) {
+                    // A lock may have used up the wake-up that came with `stop` or a batch.
+                    if !stop.load(Ordering::Acquire) && (failed || !self.courier.holds(Ticket::MAX))
+                    {
                         thread::park();
                     }
                     quiet = 0;
                     continue;
                 }
             }
-            thread::sleep(TICK);
+            thread::park_timeout(TICK);
         }
+    }
+
+    /// Delivers batches while they keep coming. A failure is left for the next call to meet.
+    fn run_courier(&self) -> bool {
+        while self.courier.holds(Ticket::MAX) {
+            if let Err(error) = self.courier.deliver(&self.backend, &self.resources, Ticket::MAX) {
+                tracing::warn!("a batch is waiting for the next call: {error}");
+                return false;
+            }
+            let start = Instant::now();
+            while !self.courier.holds(Ticket::MAX) && start.elapsed() < LOOKOUT {
+                thread::yield_now();
+            }
+        }
+        true
     }
 }

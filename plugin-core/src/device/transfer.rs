@@ -180,7 +180,7 @@ impl<B: Backend> Device<B> {
         let long_rows = region.dimensions.is_empty() || region.row_bytes >= SHORTEST_DIRECT_ROW;
         if untouched
             && (long_rows || self.backend.description().unified)
-            && let Some(mapping) = self.backend.mapping(state.resources.memory(to))
+            && let Some(mapping) = self.mapping(to)
             && self.is_complete(state, last_use)
         {
             // SAFETY: the device has finished with the buffer, and the caller's promise.
@@ -194,7 +194,7 @@ impl<B: Backend> Device<B> {
                     break place;
                 }
             };
-            let mapping = self.staging_mapping(state, place.memory)?;
+            let mapping = self.staging_mapping(place.memory)?;
             // SAFETY: the ring gave this space to the open batch, and the caller's promise.
             unsafe {
                 self.host_copy(
@@ -236,7 +236,10 @@ impl<B: Backend> Device<B> {
         region: &Region,
     ) -> Result<()> {
         let from = source.place.memory;
-        if let Some((host, offset)) = state.registered(target, region.target_span()) {
+        // A device may rewrite the rest of a word, which another host thread could be writing.
+        if let Some((host, offset)) = state.registered(target, region.target_span())
+            && (region.dimensions.is_empty() || region.is_word_aligned() && offset % 4 == 0)
+        {
             let region = Region { target_offset: region.target_offset + offset, ..region.clone() };
             let shared = state.touch(source.allocation, false);
             state.record_copy(from, host, region, shared);
@@ -245,7 +248,7 @@ impl<B: Backend> Device<B> {
 
         if self.backend.description().unified
             && !state.allocations[source.allocation].shared
-            && let Some(mapping) = self.backend.mapping(state.resources.memory(from))
+            && let Some(mapping) = self.mapping(from)
         {
             if state.allocations[source.allocation].needs_zeros {
                 state.touch(source.allocation, true);
@@ -290,7 +293,7 @@ impl<B: Backend> Device<B> {
             }
             let Some((chunk, mapping, piece)) = filling.front() else { return Ok(()) };
             self.finish(state, chunk.last_use, Cause::Read)?;
-            self.backend.invalidate(state.resources.memory(chunk.memory))?;
+            self.backend.invalidate(self.resources.read().memory(chunk.memory))?;
             // SAFETY: the chunk is ours and filled, and the caller's promise.
             unsafe {
                 self.host_copy(state, "download", &piece.scattering(0), mapping.as_ptr(), target)
@@ -364,13 +367,16 @@ impl<B: Backend> Device<B> {
             None => Chunk { memory: self.add_memory(state, kind, bytes)?, bytes, last_use: 0 },
         };
         (self.finish(state, chunk.last_use, Cause::Memory))
-            .and_then(|()| Ok((chunk, self.staging_mapping(state, chunk.memory)?)))
+            .and_then(|()| Ok((chunk, self.staging_mapping(chunk.memory)?)))
             .inspect_err(|_| state.chunks.give_back(chunk))
     }
 
-    fn staging_mapping(&self, state: &State<B>, memory: MemoryId) -> Result<Mapping> {
-        let mapping = self.backend.mapping(state.resources.memory(memory));
-        mapping.ok_or_else(|| Error::Internal("staging memory is not mapped".into()))
+    fn mapping(&self, memory: MemoryId) -> Option<Mapping> {
+        self.backend.mapping(self.resources.read().memory(memory))
+    }
+
+    fn staging_mapping(&self, memory: MemoryId) -> Result<Mapping> {
+        self.mapping(memory).ok_or_else(|| Error::Internal("staging memory is not mapped".into()))
     }
 }
 
