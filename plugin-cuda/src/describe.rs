@@ -70,6 +70,7 @@ pub(crate) fn describe(cuda: &Cuda, device: c_int, graphs: bool) -> Result<Descr
             shared_bytes: shared_bytes.into(),
             allocation_bytes: memory_bytes,
             memory_bytes,
+            memory_objects: None,
         },
         ordered: true,
         other: vec![

@@ -33,6 +33,8 @@ pub(crate) struct Paths {
     pub(crate) addresses: bool,
     pub(crate) coherent_readback: bool,
     pub(crate) copy_kernel: bool,
+    /// Lavapipe runs kernels twice as fast through descriptors as through addresses.
+    pub(crate) cpu_descriptors: bool,
     pub(crate) host_import: bool,
     pub(crate) mapped_memory: bool,
     pub(crate) pipeline_cache: bool,
@@ -233,6 +235,7 @@ impl Capabilities {
             timeline: optional("timeline", self.features.timeline.timeline_semaphore != 0)?,
             coherent_readback: settings.allows("coherent_readback")?,
             copy_kernel: settings.allows("copy_kernel")?,
+            cpu_descriptors: settings.allows("cpu_descriptors")? && self.kind().1 == "cpu",
             mapped_memory: settings.allows("mapped_memory")? && self.mappable_type().is_some(),
             pipeline_cache: settings.allows("pipeline_cache")?,
             reuse: settings.allows("reuse")?,
@@ -329,8 +332,8 @@ impl Capabilities {
             ($($path:ident),*) => { [$(self.paths.$path.then_some(stringify!($path))),*] };
         }
         let all = names! {
-            addresses, coherent_readback, copy_kernel, host_import, mapped_memory, pipeline_cache,
-            push_descriptors, reuse, timeline
+            addresses, coherent_readback, copy_kernel, cpu_descriptors, host_import, mapped_memory,
+            pipeline_cache, push_descriptors, reuse, timeline
         };
         all.into_iter().flatten().collect::<Vec<_>>().join(",")
     }

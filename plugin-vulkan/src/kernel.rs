@@ -63,11 +63,22 @@ impl Kernel {
     ) -> Result<Variant> {
         let mut pairs = bindings.iter().zip(&signature.buffers);
         let aligned = pairs.all(|(bound, p)| bound.origin & u64::from(p.vector_alignment - 1) == 0);
-        if self.takes_addresses
-            && bindings.iter().all(|b| b.place.memory.kind != MemoryKind::Wrapped)
+        let addressable = self.takes_addresses
+            && bindings.iter().all(|b| b.place.memory.kind != MemoryKind::Wrapped);
+        let capabilities = &gpu.capabilities;
+        let access = if !addressable {
+            Self::descriptor_access(gpu, signature, bindings)?
+        } else if capabilities.paths.cpu_descriptors
+            && bindings.len() < capabilities.max_descriptors() as usize
         {
-            return Ok(Variant { access: Access::Addresses, aligned });
-        }
+            Self::descriptor_access(gpu, signature, bindings).unwrap_or(Access::Addresses)
+        } else {
+            Access::Addresses
+        };
+        Ok(Variant { access, aligned })
+    }
+
+    fn descriptor_access(gpu: &Gpu, signature: &Signature, bindings: &[Bound]) -> Result<Access> {
         let (name, limits) = (&signature.name, gpu.limits());
         let mut access = Access::Descriptors;
         for (i, (bound, parameter)) in bindings.iter().zip(&signature.buffers).enumerate() {
@@ -91,7 +102,7 @@ impl Kernel {
                 access = Access::OffsetDescriptors;
             }
         }
-        Ok(Variant { access, aligned })
+        Ok(access)
     }
 }
 

@@ -10,10 +10,11 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 pub(crate) type Settings<'a> = &'a [(&'a str, &'a str)];
 
-/// Each set forces other fallbacks. Lavapipe's memory is unified, so the first copies in place.
+/// Each set forces other fallbacks. Lavapipe's memory is unified, so the first copies in place;
+/// the second works as a discrete GPU does.
 pub(crate) const FALLBACKS: [&str; 5] = [
     "",
-    "mapped_memory",
+    "mapped_memory,cpu_descriptors",
     "mapped_memory,addresses,timeline,coherent_readback",
     "mapped_memory,addresses,push_descriptors,reuse,host_import,pipeline_cache",
     "mapped_memory,vulkan12,copy_kernel",
