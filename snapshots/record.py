@@ -1,6 +1,6 @@
 """Records the traces in snapshots/traces/ from Halide pipelines.
 
-    python snapshots/record.py [--into DIR] [NAME]...
+    python snapshots/record.py [--cuda] [--into DIR] [NAME]...
 
 It needs Halide, NumPy and `maar` on PATH. Each pipeline checks its result against NumPy. Floats
 hold only values that every GPU computes exactly, so the traces replay anywhere with no tolerance.
@@ -9,6 +9,7 @@ hold only values that every GPU computes exactly, so the traces replay anywhere 
 from __future__ import annotations
 
 import argparse
+import os
 import subprocess
 import sys
 from collections.abc import Callable
@@ -20,7 +21,8 @@ import numpy as np
 from numpy.testing import assert_array_equal
 from numpy.typing import DTypeLike, NDArray
 
-TARGET = "host-vulkan-vk_int8-vk_int16-vk_int64-vk_v13"
+TARGET = os.environ.get("RECORD_TARGET", "host-vulkan-vk_int8-vk_int16-vk_int64-vk_v13")
+CUDA_NAMES = ["blur", "crops", "device_copy", "dynamic_shared_memory", "flipped_input", "padded_rows", "repeated_sweep"]
 PIPELINES: dict[str, Callable[[], None]] = {}
 
 x, y = hl.Var("x"), hl.Var("y")
@@ -277,17 +279,32 @@ def many_scalars() -> None:
     assert_array_equal(realize(f, 8, 8), sum(image ^ i for i in range(70)))
 
 
+@pipeline
+def repeated_sweep() -> None:
+    """A launch for each row, often enough that CUDA makes a graph of them."""
+    image = picture(4, 8)
+    f, rows = stage("sweep", given(image)[x, y]), hl.RDom([(1, 3)])
+    f[x, rows.x] += f[x, rows.x - 1]
+    f.update().gpu_tile(x, bx, tx, 8).reorder(tx, bx, rows.x)
+    for _ in range(5):
+        assert_array_equal(realize(f, 8, 4), image.cumsum(axis=0))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Records traces from Halide pipelines.")
     parser.add_argument("names", nargs="*", metavar="NAME", help="default: all of them")
-    parser.add_argument("--into", type=Path, default=Path(__file__).parent / "traces")
+    parser.add_argument("--cuda", action="store_true", help="record the CUDA traces, on a GPU")
+    parser.add_argument("--into", type=Path, help="default: traces or cuda-traces")
     parser.add_argument("--run", choices=PIPELINES, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.run:
         PIPELINES[arguments.run]()
         return
-    for name in arguments.names or PIPELINES:
-        trace = arguments.into / f"{name}.trace"
+    folder = Path(__file__).parent / ("cuda-traces" if arguments.cuda else "traces")
+    if arguments.cuda:
+        os.environ["RECORD_TARGET"] = "host-cuda"
+    for name in arguments.names or (CUDA_NAMES if arguments.cuda else PIPELINES):
+        trace = (arguments.into or folder) / f"{name}.trace"
         record = ["maar", "run", "--record", str(trace), "--"]
         subprocess.run([*record, sys.executable, __file__, "--run", name], check=True)
         print(trace)

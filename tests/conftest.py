@@ -140,6 +140,12 @@ def module_maar(tmp_path_factory, validation):
 
 
 @pytest.fixture(scope="session")
+def session_maar(tmp_path_factory, validation):
+    """The same, for the tests of several files."""
+    return Maar(tmp_path_factory.mktemp("session"), validation)
+
+
+@pytest.fixture(scope="session")
 def halide_19():
     """Changes to the environment that make `import halide` give the oldest supported version."""
     folder = TARGET / "halide-19"
