@@ -20,6 +20,7 @@ mod properties;
 mod raw;
 mod scope;
 mod session;
+mod spares;
 mod stats;
 mod swap;
 mod table;
@@ -39,6 +40,7 @@ pub use process::swap;
 pub use properties::{Counters, Properties};
 pub use scope::Scope;
 pub use session::Session;
+pub use spares::on_spares_unwanted;
 pub use stats::Stats;
 
 #[cfg(doctest)]

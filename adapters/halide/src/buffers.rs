@@ -8,7 +8,7 @@ use crate::error::{Result, bail};
 use crate::front::{Call, Front};
 use crate::runtime::Runtime;
 use crate::shape::{Shape, Span};
-use maar_plugin_abi::MaarNativeBuffer;
+use maar_plugin_abi::{MAAR_OUT_OF_MEMORY, MaarNativeBuffer};
 use std::sync::atomic::Ordering::Relaxed;
 
 /// What `halide_malloc` gives at the least.
@@ -60,10 +60,22 @@ impl Call {
             self.free(buffer)?;
         }
         self.front.register_pool();
+        if self.is_cuda()
+            && let Some(address) = cuda::take_spare(self, Span { bytes, origin })
+        {
+            (buffer.device, buffer.interface) = (address, &self.front.interface);
+            return Ok(());
+        }
         self.batched_on(Which::Current, |open| {
             // Halide's own CUDA runtime clears nothing, and a fill would cost as much as a launch.
             let handle = match buffer.host.is_null() || self.is_cuda() {
-                true => open.device.allocate(bytes)?,
+                true => open.device.allocate(bytes).or_else(|error| match error.status {
+                    MAAR_OUT_OF_MEMORY if self.is_cuda() => {
+                        cuda::free_spares();
+                        open.device.allocate(bytes)
+                    }
+                    _ => Err(error),
+                })?,
                 false => open.device.allocate_zeroed(bytes)?,
             };
             let memory = Memory {
@@ -84,6 +96,14 @@ impl Call {
             buffer.clear_device();
             return Ok(());
         }
+        let can_reuse = self.front.runtime().and_then(|runtime| runtime.can_reuse_allocations);
+        // SAFETY: the context is the one that this runtime passed.
+        let reuse = can_reuse.is_none_or(|can_reuse| unsafe { can_reuse(self.user_context) });
+        let own = self.is_cuda() && std::ptr::eq(buffer.interface, &self.front.interface);
+        if own && reuse && cuda::keep_spare(buffer.device) {
+            buffer.clear_device();
+            return Ok(());
+        }
         let (service, memory) = (self.front.service, self.memory(buffer));
         let owned = memory.is_ok() && service.api.forget(buffer.device);
         buffer.clear_device();
@@ -91,9 +111,6 @@ impl Call {
         if !owned || !service.devices.is_open(memory.serial) {
             return Ok(());
         }
-        let can_reuse = self.front.runtime().and_then(|runtime| runtime.can_reuse_allocations);
-        // SAFETY: the context is the one that this runtime passed.
-        let reuse = can_reuse.is_none_or(|can_reuse| unsafe { can_reuse(self.user_context) });
         let free = |open: &Open| {
             open.device.free(memory.buffer)?;
             if !reuse {

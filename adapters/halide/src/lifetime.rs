@@ -37,12 +37,20 @@ impl Call {
         let devices = &self.front.service.devices;
         let trim = |serial| devices.enter(serial, |open| open.device.trim());
         // Halide's own CUDA runtime frees the memory of all contexts, and asks for none.
-        if self.is_cuda() { self.on_each_device(trim) } else { self.on_open_devices(trim) }
+        if self.is_cuda() {
+            cuda::free_spares();
+            return self.on_each_device(trim);
+        }
+        self.on_open_devices(trim)
     }
 
     /// Closes devices. One of Maar's own that works and still has buffers keeps just those, so that
     /// their contents are not lost, and closes with the last.
     pub(crate) fn release_devices(&self) -> Result<()> {
+        if self.is_cuda() {
+            // Until a device opens again, so that a released one closes with its last buffer.
+            cuda::keep_spares(false);
+        }
         let keep_buffers = |open: &Open| {
             open.released.store(true, Relaxed);
             open.device.trim().and_then(|()| open.device.sync()).is_ok()

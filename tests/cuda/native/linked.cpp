@@ -339,7 +339,7 @@ CASE(a_swap_is_refused_while_a_buffer_lives_and_keeps_host_memory_fast) {
         last_error = error.message;
         EXPECT(said("native"));
         std::memset(memory, 0xEE, 1 << 20), large.set_device_dirty();
-        EXPECT(holds(large, i) && large.device_free() == 0 && counter("staging_bytes") == staging);
+        EXPECT(holds(large, i) && counter("staging_bytes") == staging && large.device_free() == 0);
         EXPECT(maar_swap(getenv("CUDA_PLUGIN"), &error) == MAAR_OK);
     }
     EXPECT(counter("dispatches") == 3 * 48);
@@ -354,6 +354,19 @@ CASE(memory_goes_back_on_request_and_work_goes_on_after_a_release) {
     EXPECT(counter("live_programs") == 0);
     if (getenv("SIMULATED")) EXPECT(driver("simulated_objects") == 0);
     repeat(four_steps, 4);
+}
+
+CASE(a_freed_buffer_comes_back_unseen_and_only_once) {
+    uint64_t first = 0;
+    for (int i = 0; i < 100; i++) {
+        Words one(words), other(words);
+        EXPECT(one.device_malloc(cuda()) == 0 && other.device_malloc(cuda()) == 0);
+        EXPECT(address(one) != address(other) && (i == 0 || address(one) == first));
+        first = address(one);
+    }
+    EXPECT(counter("allocations") == 2 && counter("live_buffers") == 0);
+    for (int i = 1; i <= 100; i++) EXPECT(Words(i).device_malloc(cuda()) == 0);
+    EXPECT(counter("peak_live_bytes") < 4 * 100 * 40 && counter("live_bytes") == 0);
 }
 
 // Works in place, so that a launch which ran twice would show.

@@ -137,6 +137,11 @@ pub(super) fn end_lease(call: &Call) {
     Handlers::of(call).release(call);
 }
 
+/// The device of the application's context, if it is open. A failure is left for the next lease.
+pub(super) fn leased_device(call: &Call) -> Option<u64> {
+    call.leasing(false, |lease| Ok(SERVICE.devices.leased(lease))).ok()?
+}
+
 /// The primary context of the device that a call asks for. Without `create`, it may be 0.
 fn own_context(call: &Call, create: bool) -> Result<Handle> {
     let serial = if create { Some(call.own_device()?) } else { call.opened_device() };

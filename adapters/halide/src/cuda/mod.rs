@@ -12,7 +12,7 @@ mod pointers;
 pub(crate) use context::enter;
 pub(crate) use kernels::launch;
 pub(crate) use order::{finish_pipeline, sync};
-pub(crate) use pointers::{Loans, wrap};
+pub(crate) use pointers::{Loans, free_spares, keep_spare, keep_spares, take_spare, wrap};
 
 use crate::abi::{HalideBuffer, UserContext};
 use crate::api::{Api, Lease, Memory, Service, Settings};
@@ -52,6 +52,9 @@ impl Api for Cuda {
 
     fn configure(&self, _: UserContext, _: &Session) -> Result<Settings> {
         order::configure()?;
+        // A spare is not cleared, and the file of counters is written while calls are going on.
+        let unwanted = ["MAAR_ZERO_FILL", "MAAR_STATS"].map(crate::environment);
+        keep_spares(unwanted.iter().all(Option::is_none));
         let Some(text) = crate::environment("HL_CUDA_JIT_MAX_REGISTERS") else {
             return Ok(Settings::new());
         };

@@ -12,8 +12,11 @@ use crate::front::Call;
 use crate::shape::{Shape, Span};
 use maar_host::{Buffer, Device};
 use maar_plugin_abi::MaarNativeBuffer;
-use parking_lot::Mutex;
-use std::collections::BTreeMap;
+use parking_lot::{Mutex, MutexGuard};
+use std::collections::{BTreeMap, VecDeque};
+
+const MOST_SPARES: usize = 32;
+const MOST_SPARE_BYTES: u64 = 32 << 20;
 
 struct Allocation {
     memory: Memory,
@@ -22,8 +25,80 @@ struct Allocation {
     owners: u32,
 }
 
-/// By the address of their lowest byte.
-static ALLOCATIONS: Mutex<BTreeMap<u64, Allocation>> = Mutex::new(BTreeMap::new());
+struct Allocations {
+    /// By the address of their lowest byte.
+    all: BTreeMap<u64, Allocation>,
+    /// Those that were freed lately, oldest first. Taking one again spares three calls of the
+    /// plugin, which together take three times as long as Halide's own free list.
+    spares: VecDeque<Memory>,
+    spare_bytes: u64,
+    keeps_spares: bool,
+}
+
+static ALLOCATIONS: Mutex<Allocations> = Mutex::new(Allocations {
+    all: BTreeMap::new(),
+    spares: VecDeque::new(),
+    spare_bytes: 0,
+    keeps_spares: false,
+});
+
+/// Begins or ends the keeping of spares.
+pub(crate) fn keep_spares(keep: bool) {
+    maar_host::on_spares_unwanted(free_spares);
+    ALLOCATIONS.lock().keeps_spares = keep;
+    free_spares();
+}
+
+pub(crate) fn free_spares() {
+    let mut allocations = ALLOCATIONS.lock();
+    let spares = std::mem::take(&mut allocations.spares);
+    allocations.spare_bytes = 0;
+    drop(allocations);
+    spares.into_iter().for_each(free_spare);
+}
+
+fn free_spare(spare: Memory) {
+    forget(spare.address + spare.origin);
+    // Its device may have been closed since.
+    _ = SERVICE.devices.enter(spare.serial, |open| open.device.free(spare.buffer));
+}
+
+/// Keeps the allocation of a buffer that is being freed, if it is worth that, and says so.
+#[inline]
+pub(crate) fn keep_spare(field: u64) -> bool {
+    let mut allocations = ALLOCATIONS.lock();
+    let Some(&Allocation { memory, owners: 1 }) = allocations.all.get(&field) else { return false };
+    if !allocations.keeps_spares || memory.origin != 0 || memory.bytes > MOST_SPARE_BYTES / 2 {
+        return false;
+    }
+    // A copy of the buffer's struct may be freed too.
+    if allocations.spares.iter().all(|spare| spare.address != field) {
+        allocations.spares.push_back(memory);
+        allocations.spare_bytes += memory.bytes;
+    }
+    while (allocations.spares.len() > MOST_SPARES || allocations.spare_bytes > MOST_SPARE_BYTES)
+        && let Some(oldest) = allocations.spares.pop_front()
+    {
+        allocations.spare_bytes -= oldest.bytes;
+        MutexGuard::unlocked(&mut allocations, || free_spare(oldest));
+    }
+    true
+}
+
+/// The address of a spare that has exactly this span, on the device that the call asks for.
+#[inline]
+pub(crate) fn take_spare(call: &Call, span: Span) -> Option<u64> {
+    let serial = match super::context::is_leased(call) {
+        _ if span.origin != 0 => None,
+        true => super::context::leased_device(call),
+        false => call.opened_device(),
+    }?;
+    let mut allocations = ALLOCATIONS.lock();
+    let fits = |spare: &Memory| (spare.serial, spare.bytes) == (serial, span.bytes);
+    let at = allocations.spares.iter().rposition(fits)?;
+    allocations.spare_bytes -= span.bytes;
+    allocations.spares.remove(at).map(|spare| spare.address)
+}
 
 #[inline]
 pub(super) fn remember(device: &Device, memory: Memory) -> Result<u64> {
@@ -33,7 +108,8 @@ pub(super) fn remember(device: &Device, memory: Memory) -> Result<u64> {
     };
     let memory = Memory { address: native.handle + native.offset, ..memory };
     let mut allocations = ALLOCATIONS.lock();
-    let allocation = allocations.entry(memory.address).or_insert(Allocation { memory, owners: 0 });
+    let allocation =
+        allocations.all.entry(memory.address).or_insert(Allocation { memory, owners: 0 });
     *allocation = Allocation { memory, owners: allocation.owners + 1 };
     Ok(memory.address + memory.origin)
 }
@@ -41,7 +117,7 @@ pub(super) fn remember(device: &Device, memory: Memory) -> Result<u64> {
 #[inline]
 pub(super) fn recall(buffer: &HalideBuffer) -> Option<Memory> {
     let field = buffer.device;
-    let below = ALLOCATIONS.lock().range(..=field).next_back().map(|(_, below)| below.memory);
+    let below = ALLOCATIONS.lock().all.range(..=field).next_back().map(|(_, below)| below.memory);
     if let Some(memory) = below
         && field - memory.address < memory.bytes.max(1)
         && SERVICE.devices.is_open(memory.serial)
@@ -57,19 +133,19 @@ pub(super) fn recall(buffer: &HalideBuffer) -> Option<Memory> {
 #[inline]
 pub(super) fn forget(field: u64) -> bool {
     let mut allocations = ALLOCATIONS.lock();
-    let Some((&address, allocation)) = allocations.range_mut(..=field).next_back() else {
+    let Some((&address, allocation)) = allocations.all.range_mut(..=field).next_back() else {
         return false;
     };
     if field - address != allocation.memory.origin {
         return false;
     }
     allocation.owners -= 1;
-    allocation.owners == 0 && allocations.remove(&address).is_some()
+    allocation.owners == 0 && allocations.all.remove(&address).is_some()
 }
 
 /// Has recordings capture what other code writes to the allocations that are live now.
 pub(super) fn share_all() {
-    let all: Vec<_> = ALLOCATIONS.lock().values().map(|allocation| allocation.memory).collect();
+    let all: Vec<_> = ALLOCATIONS.lock().all.values().map(|allocation| allocation.memory).collect();
     for memory in all {
         // Another thread may have freed it.
         _ = SERVICE.devices.enter(memory.serial, |open| open.device.export_buffer(memory.buffer));
