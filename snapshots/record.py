@@ -22,7 +22,15 @@ from numpy.testing import assert_array_equal
 from numpy.typing import DTypeLike, NDArray
 
 TARGET = os.environ.get("RECORD_TARGET", "host-vulkan-vk_int8-vk_int16-vk_int64-vk_v13")
-CUDA_NAMES = ["blur", "crops", "device_copy", "dynamic_shared_memory", "flipped_input", "padded_rows", "repeated_sweep"]
+CUDA_NAMES = [
+    "blur",
+    "crops",
+    "device_copy",
+    "dynamic_shared_memory",
+    "flipped_input",
+    "padded_rows",
+    "repeated_sweep",
+]
 PIPELINES: dict[str, Callable[[], None]] = {}
 
 x, y = hl.Var("x"), hl.Var("y")

@@ -58,7 +58,9 @@ def test_a_run_records_and_replays_even_with_an_extern_stage(maar, linked, drive
 
 
 def test_a_timeline_has_each_kernel(maar, linked, driver):
-    maar.run(linked, REPEATED, options=["--timeline", "run.json"], env=driver | {"EXPECT_NO_GRAPHS": 1})
+    maar.run(
+        linked, REPEATED, options=["--timeline", "run.json"], env=driver | {"EXPECT_NO_GRAPHS": 1}
+    )
     timeline = json.loads((maar.scratch / "run.json").read_text())
     events = timeline["traceEvents"] if isinstance(timeline, dict) else timeline
     kernels = [event for event in events if event.get("name", "").startswith("_kernel_")]

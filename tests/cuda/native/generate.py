@@ -19,7 +19,9 @@ def steps(source, names):
 
 def around_extern(source):
     middle, argument = hl.Func("e"), hl.ExternFuncArgument(steps(source, "bcd"))
-    middle.define_extern("on_the_side", [argument], hl.Int(32), 1, hl.NameMangling.C, hl.DeviceAPI.CUDA)
+    middle.define_extern(
+        "on_the_side", [argument], hl.Int(32), 1, hl.NameMangling.C, hl.DeviceAPI.CUDA
+    )
     return steps(middle.compute_root(), "fgh")
 
 

@@ -3,6 +3,7 @@
 import halide as hl
 import numpy as np
 from support import (
+    CUDA,
     TARGET,
     block,
     call,
@@ -74,7 +75,7 @@ def dynamic_shared_arrays_grow_and_shrink_and_compile_once_for_each_size():
         for n in 1, 1000, 30, 1000, 1:
             want = data[:64] * 1001 + data[n : n + 64] * 999
             same(call(compiled, data, n, shape=64, dtype=np.int32), want)
-    assert counted["compilations"] == 3
+    assert counted["compilations"] == (1 if CUDA else 3)
 
 
 def a_workgroup_may_be_sized_at_run_time_along_any_axis():
@@ -109,7 +110,7 @@ def too_large_a_workgroup_or_shared_array_is_refused_before_it_runs():
         func[x] = staged[x] + staged[x + reach]
         func.gpu_tile(x, block, thread, threads)
         staged.compute_at(func, block).store_in(hl.MemoryType.GPUShared)
-        with counting() as counted, refused('"greedy', word):
+        with counting() as counted, refused("_greedy" if CUDA else '"greedy', word):
             func.realize([threads], TARGET)
         assert counted["dispatches"] == 0
     same(scale().of(numbers(3, 3)), scaled(numbers(3, 3)))

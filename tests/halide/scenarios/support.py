@@ -12,6 +12,7 @@ TARGET = hl.Target(
         "SCENARIO_TARGET", "host-vulkan-vk_int8-vk_int16-vk_int64-vk_float16-vk_float64-vk_v13"
     )
 )
+CUDA = TARGET.has_feature(hl.TargetFeature.CUDA)
 x, y, c, block, thread = hl.vars("x y c block thread")
 same = np.testing.assert_array_equal
 
