@@ -61,7 +61,8 @@ impl Pool {
     pub(crate) fn block_size(&self, bytes: u64) -> u64 {
         let size = bytes.max(1).next_multiple_of(GRANULE);
         // The step stops growing, so that a buffer near the device's limit still fits.
-        size.next_multiple_of(((1 << size.ilog2()) / STEPS).clamp(GRANULE, 1 << 20))
+        let step = ((1 << size.ilog2()) / STEPS).clamp(GRANULE, 1 << 20);
+        (size + step - 1) & !(step - 1)
     }
 
     /// The size of a new slab for blocks of `size`: a whole number of them.
@@ -205,7 +206,7 @@ mod tests {
                     pool.add_slab(memory, pool.slab_size(size), size);
                     pool.take(size).unwrap()
                 });
-                prop_assert!(block.place.bytes() == size && block.place.start % GRANULE == 0);
+                prop_assert!(block.place.bytes() == size && block.place.start.is_multiple_of(GRANULE));
                 prop_assert!(!live.iter().any(|other| other.place.overlaps(&block.place)));
                 for old in freed.iter().filter(|old| old.place.overlaps(&block.place)) {
                     prop_assert!(block.last_use >= old.last_use);

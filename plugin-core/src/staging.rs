@@ -117,7 +117,7 @@ mod tests {
                     }
                 };
                 held.retain(|&(holder, _, _)| holder > completed);
-                prop_assert!(start + bytes <= RING_BYTES && start % ALIGNMENT == 0);
+                prop_assert!(start + bytes <= RING_BYTES && start.is_multiple_of(ALIGNMENT));
                 prop_assert!(held.iter().all(|&(_, from, to)| to <= start || start + bytes <= from));
                 held.push((ticket, start, start + bytes));
             }

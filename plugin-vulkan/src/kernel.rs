@@ -221,8 +221,8 @@ fn build(
     let stored = file.as_ref().and_then(|file| cache.load(file));
     let info =
         vk::PipelineCacheCreateInfo::default().initial_data(stored.as_deref().unwrap_or_default());
-    // SAFETY: stored data is this driver's own, and whole, as its name and checksum show.
     let create = || {
+        // SAFETY: stored data is this driver's own, and whole, as its name and checksum show.
         gpu.create_object("vkCreatePipelineCache", |device, callbacks| unsafe {
             device.create_pipeline_cache(&info, callbacks)
         })

@@ -48,8 +48,8 @@ impl Progress {
     ) -> Result<()> {
         let (commands, tickets) = ([commands], [ticket]);
         let info = vk::SubmitInfo::default().command_buffers(&commands);
-        // SAFETY: the caller's promise.
         let submit = |info, fence| {
+            // SAFETY: the caller's promise.
             gpu.call("vkQueueSubmit", |device| unsafe {
                 device.queue_submit(gpu.queue, &[info], fence)
             })
@@ -75,8 +75,8 @@ impl Progress {
     /// Not counted among the driver's calls, since how often a wait polls is a matter of timing.
     pub(crate) fn poll(&self, gpu: &Gpu) -> Result<Ticket> {
         match self {
-            // SAFETY: the semaphore is a timeline.
             Self::Timeline(semaphore) => {
+                // SAFETY: the semaphore is a timeline.
                 unsafe { gpu.device.get_semaphore_counter_value(**semaphore) }
                     .map_err(|result| driver_error("vkGetSemaphoreCounterValue", result))
             }
@@ -96,16 +96,16 @@ impl Progress {
                 let info = vk::SemaphoreWaitInfo::default()
                     .semaphores(std::slice::from_ref(semaphore))
                     .values(&tickets);
-                // SAFETY: the semaphore is a timeline.
                 gpu.call("vkWaitSemaphores", |device| {
+                    // SAFETY: the semaphore is a timeline.
                     in_time(unsafe { device.wait_semaphores(&info, timeout) })
                 })
             }
             Self::Fences(fences) => {
                 let pending = fences.lock().pending.iter().find(|(t, _)| *t == ticket).cloned();
                 let Some((_, fence)) = pending else { return Ok(true) };
-                // SAFETY: the fence was submitted, and is not reset while it is held.
                 let done = gpu.call("vkWaitForFences", |device| {
+                    // SAFETY: the fence was submitted, and is not reset while it is held.
                     in_time(unsafe { device.wait_for_fences(&[**fence], true, timeout) })
                 })?;
                 fences.lock().poll(gpu).map(|_| done)

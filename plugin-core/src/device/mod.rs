@@ -1,6 +1,8 @@
 //! An open device. One lock guards its state; waits, compilations and large copies release it.
 
 mod courier;
+mod download;
+mod host_side;
 mod launch;
 mod memory;
 mod native;
@@ -8,6 +10,7 @@ mod observe;
 mod submit;
 mod timer;
 mod transfer;
+mod upload;
 
 pub(crate) use launch::Launch;
 pub(crate) use observe::{CommandSink, Span, SpanSink};
