@@ -6,7 +6,7 @@ use crate::abi::Region;
 use crate::scheduler::Cause;
 use crate::staging::{CHUNK_BYTES, Chunk, SMALL_BYTES};
 use crate::{Backend, Mapping, MemoryKind, Result};
-use std::collections::VecDeque;
+use smallvec::SmallVec;
 
 /// Chunks that a download keeps the device filling while the CPU empties one.
 const READ_AHEAD: usize = 3;
@@ -46,7 +46,7 @@ impl<B: Backend> Device<B> {
             return Ok(());
         }
 
-        let mut filling = VecDeque::new();
+        let mut filling = SmallVec::new();
         // SAFETY: the caller's promise.
         let outcome = unsafe { self.download_staged(state, source, target, region, &mut filling) };
         filling.into_iter().for_each(|(chunk, _, _)| state.chunks.give_back(chunk));
@@ -61,7 +61,7 @@ impl<B: Backend> Device<B> {
         source: Buffer,
         target: *mut u8,
         region: &Region,
-        filling: &mut VecDeque<(Chunk, Mapping, Region)>,
+        filling: &mut SmallVec<[(Chunk, Mapping, Region); READ_AHEAD]>,
     ) -> Result<()> {
         let chunk_bytes = if region.bytes() <= SMALL_BYTES { SMALL_BYTES } else { CHUNK_BYTES };
         let mut pieces = region.pieces(chunk_bytes);
@@ -74,10 +74,10 @@ impl<B: Backend> Device<B> {
                 let shared = state.touch(source.allocation, false);
                 state.record_copy(source.place.memory, chunk.memory, piece.gathering(0), shared);
                 chunk.last_use = state.scheduler.open_ticket();
-                filling.push_back((chunk, mapping, piece));
+                filling.push((chunk, mapping, piece));
                 self.submit(state, Cause::Read)?;
             }
-            let Some((chunk, mapping, piece)) = filling.front() else { return Ok(()) };
+            let Some((chunk, mapping, piece)) = filling.first() else { return Ok(()) };
             self.finish(state, chunk.last_use, Cause::Read)?;
             self.backend.invalidate(self.resources.read().memory(chunk.memory))?;
             // SAFETY: the chunk is ours and filled, and the caller's promise.
@@ -85,7 +85,7 @@ impl<B: Backend> Device<B> {
                 self.host_copy(state, "download", &piece.scattering(0), mapping.as_ptr(), target)
             };
             state.chunks.give_back(*chunk);
-            filling.pop_front();
+            filling.remove(0);
         }
     }
 }

@@ -224,7 +224,7 @@ impl<B: Backend> Device<B> {
     /// Spins briefly, since waking from a blocking wait takes longer than most short work does.
     fn block(&self, ticket: Ticket, timeout: Duration) -> Result<bool> {
         let (start, spin) = (Instant::now(), self.backend.description().spin.min(timeout));
-        while start.elapsed() < spin {
+        while !self.deterministic && start.elapsed() < spin {
             match self.backend.poll() {
                 Ok(completed) if completed >= ticket => return Ok(true),
                 Ok(_) => std::hint::spin_loop(),
