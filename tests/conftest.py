@@ -70,6 +70,9 @@ class Maar:
     def environment(self, changes=None):
         """The commands' environment with `changes`, where None removes a variable."""
         merged = self.env | (changes or {})
+        # Older loaders know the drivers' list by another name.
+        if "VK_DRIVER_FILES" in merged:
+            merged["VK_ICD_FILENAMES"] = merged["VK_DRIVER_FILES"]
         return {name: str(value) for name, value in merged.items() if value is not None}
 
     def command(self, *argv, env=None, status=0, stdin="", cwd=None, timeout=120):

@@ -22,7 +22,8 @@ def test_the_reference_names_every_entry_and_status(maar):
 
 def test_the_reference_names_every_property_and_counter(maar):
     devices = json.loads(maar.cli("devices", "--json").stdout)
-    counters = (maar.repo / "plugin-core/src/counters.rs").read_text().split("counters! {")[-1]
+    counters = (maar.repo / "plugin-core/src/counters.rs").read_text()
+    counters = counters.split("counters! {")[-1].split("}")[0]
     properties = {key for device in devices for key in device["properties"]}
     assert undocumented(maar, "abi.md", [*properties, *re.findall(r"\w+", counters)]) == []
 

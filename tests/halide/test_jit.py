@@ -100,7 +100,7 @@ def test_each_variable_is_checked_and_spaces_and_case_are_forgiven(maar):
         assert hl.Buffer(hl.UInt(8), [4 << 20]).device_malloc(TARGET) != 0
     """
     lavapipe = next(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))
-    run(maar, body, env={"VK_ICD_FILENAMES": lavapipe})
+    run(maar, body, env={"VK_DRIVER_FILES": lavapipe})
 
 
 def test_a_device_lost_in_the_last_implicit_copy_is_named(maar):

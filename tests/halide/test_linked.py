@@ -42,7 +42,7 @@ def lavapipe_twice(folder):
     (folder / "second.so").write_bytes(library.read_bytes())
     description["ICD"]["library_path"] = str(folder / "second.so")
     (folder / "second.json").write_text(json.dumps(description))
-    return {"VK_ICD_FILENAMES": f"{manifest}:{folder / 'second.json'}"}
+    return {"VK_DRIVER_FILES": f"{manifest}:{folder / 'second.json'}"}
 
 
 @pytest.mark.parametrize("case", cases("linked.cpp"))

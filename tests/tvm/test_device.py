@@ -12,7 +12,7 @@ PROGRAM = "device.py"
 def check(run_cases, module_maar, entry_points):
     lavapipe = next(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))
     drivers = [shutil.copy(lavapipe, module_maar.scratch / f"{name}.json") for name in "ab"]
-    env = entry_points | {"VK_ICD_FILENAMES": ":".join(map(str, drivers))}
+    env = entry_points | {"VK_DRIVER_FILES": ":".join(map(str, drivers))}
     return run_cases(preload=False, env=env)
 
 

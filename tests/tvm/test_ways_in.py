@@ -27,7 +27,7 @@ def test_tvm_is_unchanged_until_install_and_compiles_without_a_driver(maar, entr
             raise AssertionError("allocated with no driver")
         """,
         preload=False,
-        env=entry_points | {"VK_ICD_FILENAMES": "/nonexistent"},
+        env=entry_points | {"VK_DRIVER_FILES": "/nonexistent"},
     )
 
 
