@@ -75,6 +75,14 @@ impl Progress {
         if !capturing {
             self.cover(&mut state, &current)?;
             state.follow(&current, stream)?;
+            if stream == PER_THREAD_STREAM {
+                // Whichever thread submits next must follow what this one has put on its stream.
+                self.retire_events(&mut state, &current)?;
+                let (event, submitted) = (self.event(&mut state)?, state.submitted);
+                // SAFETY: the caller's promise.
+                unsafe { event.record(&current, stream) }?;
+                state.pending.push_back((submitted, event));
+            }
         }
         (state.stream, state.capturing) = (stream, capturing);
         Ok(())

@@ -107,7 +107,10 @@ impl<B: Backend> Device<B> {
         let plain = state.observers.are_absent()
             && self.faults.lose_at.is_none()
             && scheduler.submitted() >= state.novel_until;
-        let helps = scheduler.is_streaming() && self.courier.would_help();
+        // Callers of an ordered device flush after most calls, and would only wait for the courier.
+        let helps = !self.backend.description().ordered
+            && scheduler.is_streaming()
+            && self.courier.would_help();
         let Some(thread) = courier_thread.as_ref().filter(|_| plain && helps) else { return false };
         let retired = scheduler.completed();
         let (ticket, batch) = scheduler.seal();

@@ -203,6 +203,21 @@ CASE(a_buffer_follows_from_stream_to_stream_though_they_are_destroyed) {
     EXPECT(holds(odd, after(11, 3)) && counter("allocations") == 2);
 }
 
+CASE(memory_freed_on_one_stream_is_safe_to_write_on_another) {
+    In in(primary_context());
+    lend(in.context);
+    const Handle first = own_stream = new_stream();
+    Words source = filled(1), freed(words), fresh(words);
+    EXPECT(source.copy_to_device(cuda()) == 0);
+    fill_late(address(source), 1, first);
+    EXPECT(one_step(source, freed) == 0);
+    const uint64_t reused = address(freed);
+    own_stream = new_stream();
+    EXPECT(freed.device_free() == 0 && fresh.device_malloc(cuda()) == 0 && address(fresh) == reused);
+    CUDA(cuMemsetD32Async, reused, 99, words, own_stream);
+    EXPECT(peek(reused, own_stream) == 99 && peek(reused, first) == 99);
+}
+
 CASE(each_thread_may_have_a_stream_of_its_own) {
     const Handle context = primary_context(), per_thread = Handle(2);
     lend(context);

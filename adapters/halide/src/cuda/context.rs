@@ -137,9 +137,14 @@ pub(super) fn end_lease(call: &Call) {
     Handlers::of(call).release(call);
 }
 
-/// The device of the application's context, if it is open. A failure is left for the next lease.
-pub(super) fn leased_device(call: &Call) -> Option<u64> {
-    call.leasing(false, |lease| Ok(SERVICE.devices.leased(lease))).ok()?
+/// The call's device, once the call's stream follows all earlier work on it. A failure is left for
+/// the next call to meet again.
+#[inline]
+pub(super) fn ordered_device(call: &Call) -> Option<u64> {
+    match is_leased(call) || STREAMS_CHANGE.load(Relaxed) {
+        true => enter(call, Which::Current, true, |open| Ok(open.serial)).ok(),
+        false => call.opened_device(),
+    }
 }
 
 /// The primary context of the device that a call asks for. Without `create`, it may be 0.
@@ -215,14 +220,16 @@ fn on_stream<T>(
         // SAFETY: Halide's contract has the stream belong to the context, and outlive the call.
         let set_queue = || unsafe { open.device.set_queue(stream) };
         if let Some(last) = last.as_deref_mut() {
-            if stream != if last.0 == serial { last.1 } else { DEFAULT_STREAM } {
+            let before = if last.0 == serial { last.1 } else { DEFAULT_STREAM };
+            if stream != before || stream == PER_THREAD_STREAM {
                 set_queue()?;
             }
             *last = (serial, stream);
         }
         let result = body(open)?;
         if stream == PER_THREAD_STREAM {
-            // Another thread may have submitted the work, to its own stream. Ours then follows.
+            // Another thread may submit the work, to its own stream. Setting the queue before and
+            // after orders that with this thread's.
             set_queue()?;
         } else if !batched {
             open.device.flush()?;

@@ -88,11 +88,7 @@ pub(crate) fn keep_spare(field: u64) -> bool {
 /// The address of a spare that has exactly this span, on the device that the call asks for.
 #[inline]
 pub(crate) fn take_spare(call: &Call, span: Span) -> Option<u64> {
-    let serial = match super::context::is_leased(call) {
-        _ if span.origin != 0 => None,
-        true => super::context::leased_device(call),
-        false => call.opened_device(),
-    }?;
+    let serial = (span.origin == 0).then(|| super::context::ordered_device(call))??;
     let mut allocations = ALLOCATIONS.lock();
     let fits = |spare: &Memory| (spare.serial, spare.bytes) == (serial, span.bytes);
     let at = allocations.spares.iter().rposition(fits)?;
