@@ -167,6 +167,15 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if not item.get_closest_marker("gpu")]
     config.hook.pytest_deselected(items=not_run)
     config.stash[NOT_RUN] = [item.nodeid for item in not_run]
+    if hasattr(config, "workeroutput"):
+        config.workeroutput["not_run"] = config.stash[NOT_RUN]
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node):
+    """Under xdist only the workers collect, and only the controller prints."""
+    if names := getattr(node, "workeroutput", {}).get("not_run"):
+        node.config.stash[NOT_RUN] = names
 
 
 def pytest_terminal_summary(terminalreporter, config):
