@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 /// A shorter run is no faster as a graph.
 const FEWEST_NODES: usize = 3;
-/// Building a graph costs several launches for each node, so a run must first prove that it repeats.
+/// Building a graph costs several launches for each node, so a run must first show it repeats.
 const SIGHTINGS: u8 = 3;
 const MOST_CANDIDATES: usize = 4096;
 const MOST_GRAPHS: usize = 256;

@@ -1,4 +1,4 @@
-//! Maar's CUDA plugin: the core's commands, as calls of NVIDIA's driver, which it loads at run time.
+//! Maar's CUDA plugin: the core's commands, as calls of NVIDIA's driver, loaded at run time.
 
 mod backend;
 mod context;
