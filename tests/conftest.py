@@ -59,8 +59,8 @@ class Maar:
         for name, first in ("PATH", self.library_dir), ("PYTHONPATH", REPO / "python"):
             self.env[name] = os.pathsep.join(filter(None, [str(first), os.environ.get(name)]))
         self.env["XDG_CACHE_HOME"] = str(scratch / "cache")
-        # Lavapipe then binds buffers by address, as a GPU does.
-        self.env.setdefault("MAAR_DISABLE", "cpu_descriptors")
+        # Lavapipe is then driven as a GPU is.
+        self.env.setdefault("MAAR_DISABLE", "cpu_tuning")
         if validation:
             self.env["VK_INSTANCE_LAYERS"] = LAYER
 

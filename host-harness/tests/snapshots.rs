@@ -63,7 +63,7 @@ fn the_vulkan_back_end_makes_the_stored_driver_calls() {
         "--plugin=vulkan",
         "--device",
         &lavapipe(),
-        "--set=disable=mapped_memory,cpu_descriptors",
+        "--set=disable=mapped_memory,cpu_tuning",
         "--driver-calls",
     ];
     assert!(check("traces", "vulkan", &options) >= 12);

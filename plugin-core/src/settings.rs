@@ -9,7 +9,7 @@ const FAST_PATHS: &[&str] = &[
     "addresses",
     "coherent_readback",
     "copy_kernel",
-    "cpu_descriptors",
+    "cpu_tuning",
     "graphs",
     "host_import",
     "mapped_memory",

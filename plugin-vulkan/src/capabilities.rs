@@ -33,8 +33,9 @@ pub(crate) struct Paths {
     pub(crate) addresses: bool,
     pub(crate) coherent_readback: bool,
     pub(crate) copy_kernel: bool,
-    /// Lavapipe runs kernels twice as fast through descriptors as through addresses.
-    pub(crate) cpu_descriptors: bool,
+    /// Lavapipe runs kernels twice as fast through descriptors as through addresses, and needs the
+    /// cores that spinning would take.
+    pub(crate) cpu_tuning: bool,
     pub(crate) host_import: bool,
     pub(crate) mapped_memory: bool,
     pub(crate) pipeline_cache: bool,
@@ -235,7 +236,7 @@ impl Capabilities {
             timeline: optional("timeline", self.features.timeline.timeline_semaphore != 0)?,
             coherent_readback: settings.allows("coherent_readback")?,
             copy_kernel: settings.allows("copy_kernel")?,
-            cpu_descriptors: settings.allows("cpu_descriptors")? && self.kind().1 == "cpu",
+            cpu_tuning: settings.allows("cpu_tuning")? && self.kind().1 == "cpu",
             mapped_memory: settings.allows("mapped_memory")? && self.mappable_type().is_some(),
             pipeline_cache: settings.allows("pipeline_cache")?,
             reuse: settings.allows("reuse")?,
@@ -332,7 +333,7 @@ impl Capabilities {
             ($($path:ident),*) => { [$(self.paths.$path.then_some(stringify!($path))),*] };
         }
         let all = names! {
-            addresses, coherent_readback, copy_kernel, cpu_descriptors, host_import, mapped_memory,
+            addresses, coherent_readback, copy_kernel, cpu_tuning, host_import, mapped_memory,
             pipeline_cache, push_descriptors, reuse, timeline
         };
         all.into_iter().flatten().collect::<Vec<_>>().join(",")
@@ -384,8 +385,7 @@ impl Capabilities {
             },
             ordered: false,
             unified: self.paths.mapped_memory && cached,
-            // A CPU device needs the core that a spin would take.
-            spin: if self.kind().1 == "cpu" { Duration::ZERO } else { SPIN },
+            spin: if self.paths.cpu_tuning { Duration::ZERO } else { SPIN },
             other: vec![
                 ("api", "vulkan".into()),
                 ("type", self.kind().1.into()),

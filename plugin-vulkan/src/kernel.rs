@@ -68,7 +68,7 @@ impl Kernel {
         let capabilities = &gpu.capabilities;
         let access = if !addressable {
             Self::descriptor_access(gpu, signature, bindings)?
-        } else if capabilities.paths.cpu_descriptors
+        } else if capabilities.paths.cpu_tuning
             && bindings.len() < capabilities.max_descriptors() as usize
         {
             Self::descriptor_access(gpu, signature, bindings).unwrap_or(Access::Addresses)

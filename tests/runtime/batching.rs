@@ -93,6 +93,18 @@ fn a_stream_that_another_thread_submits_keeps_its_order_through_faults() {
 }
 
 #[test]
+fn a_stream_of_new_launches_is_right_when_another_thread_records_it() {
+    for off in ["cpu_tuning", "cpu_tuning,addresses,push_descriptors,timeline"] {
+        let device = open("vulkan", &[("disable", off)]);
+        let (add, buffer) = (Add::new(&device).unwrap(), device.allocate_zeroed(4).unwrap());
+        for round in 1..=12 {
+            (0..250).for_each(|i| add.run(&device, buffer, buffer, 1, round * i).unwrap());
+            assert_eq!(read_words(&device, buffer, 1), [round * (round + 1) / 2 * 31_125]);
+        }
+    }
+}
+
+#[test]
 fn a_producer_that_runs_ahead_is_held_back() {
     let device = open_exact("null", &[]);
     let (add, buffer) = (Add::new(&device).unwrap(), device.allocate(4).unwrap());

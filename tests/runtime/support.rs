@@ -14,7 +14,7 @@ pub(crate) type Settings<'a> = &'a [(&'a str, &'a str)];
 /// the second works as a discrete GPU does.
 pub(crate) const FALLBACKS: [&str; 5] = [
     "",
-    "mapped_memory,cpu_descriptors",
+    "mapped_memory,cpu_tuning",
     "mapped_memory,addresses,timeline,coherent_readback",
     "mapped_memory,addresses,push_descriptors,reuse,host_import,pipeline_cache",
     "mapped_memory,vulkan12,copy_kernel",
