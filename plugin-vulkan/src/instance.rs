@@ -47,8 +47,8 @@ impl Instance {
         let listed: Vec<_> = listed.flatten().collect();
         let known: Vec<_> =
             listed.iter().filter_map(|e| e.extension_name_as_c_str().ok()).collect();
-        // Naming an object makes the loader (1.3.239) walk all instances without a lock, which can
-        // crash while a swap destroys one. So names are given only when a tool will read them.
+        // Naming an object makes the loader (1.3.239) walk the list of all devices, which can crash
+        // while another thread destroys one. So names are given only when a tool will read them.
         let watched = settings.flag("debug_names")?
             || std::env::var_os("ENABLE_VULKAN_RENDERDOC_CAPTURE").is_some();
         let debug_names = watched && known.contains(&ash::ext::debug_utils::NAME);
