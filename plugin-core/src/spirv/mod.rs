@@ -23,6 +23,7 @@ mod layout;
 mod load;
 mod mend;
 mod pointers;
+mod private_arrays;
 mod rewrite;
 
 use std::sync::Arc;
@@ -71,7 +72,10 @@ impl Module {
     /// Parses a module and checks its structure, because drivers crash on malformed code.
     pub fn parse(bytes: &[u8]) -> Result<Module> {
         match load::load(bytes).and_then(check::check) {
-            Ok(ir) => Ok(Module(Arc::new(ir))),
+            Ok(mut ir) => {
+                private_arrays::scatter(&mut ir);
+                Ok(Module(Arc::new(ir)))
+            }
             Err(cause) => bail!("malformed SPIR-V: {cause}"),
         }
     }

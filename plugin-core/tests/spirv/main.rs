@@ -3,6 +3,7 @@
 mod kernels;
 mod malformed;
 mod mending;
+mod private_arrays;
 mod tools;
 
 use kernels::{ASSEMBLY, COMPOSITES, SCALARS};

@@ -6,6 +6,7 @@ from support import (
     CUDA,
     TARGET,
     block,
+    c,
     call,
     counting,
     numbers,
@@ -76,6 +77,21 @@ def dynamic_shared_arrays_grow_and_shrink_and_compile_once_for_each_size():
             want = data[:64] * 1001 + data[n : n + 64] * 999
             same(call(compiled, data, n, shape=64, dtype=np.int32), want)
     assert counted["compilations"] == (1 if CUDA else 3)
+
+
+def a_tile_of_sums_may_be_kept_in_registers():
+    source, total, func = hl.ImageParam(hl.Int(32), 2), hl.Func("total"), hl.Func("tiled")
+    k, (xt, yt, xi, yi) = hl.RDom([(0, 5)]), hl.vars("xt yt xi yi")
+    total[x, y] = 0
+    total[x, y] += source[x + k.x, y]
+    func[x, y] = total[x, y]
+    func.bound(x, 0, 128).bound(y, 0, 64).tile(x, y, block, c, x, y, 64, 64).gpu_blocks(block, c)
+    total.compute_at(func, block).store_in(hl.MemoryType.Register)
+    for stage in func, total, total.update():
+        stage.tile(x, y, xt, yt, xi, yi, 4, 4).unroll(xi).unroll(yi).gpu_threads(xt, yt)
+    compiled, data = func.compile_to_callable([source], TARGET), numbers(64, 132)
+    want = sum(data[:, i : i + 128] for i in range(5))
+    same(call(compiled, data, shape=(64, 128), dtype=np.int32), want)
 
 
 def a_workgroup_may_be_sized_at_run_time_along_any_axis():
