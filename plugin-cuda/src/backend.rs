@@ -91,7 +91,8 @@ impl Backend for CudaDevice {
     type Memory = Memory;
     type Program = Arc<Module>;
     type Kernel = Arc<Kernel>;
-    type Variant = ();
+    /// Whether vectors go by lanes.
+    type Variant = bool;
     type Pipeline = Arc<Kernel>;
     type Export = ();
 
@@ -134,8 +135,8 @@ impl Backend for CudaDevice {
     }
 
     #[inline]
-    fn variant(&self, _: &Arc<Kernel>, _: &Signature, _: &[Bound]) -> Result<()> {
-        Ok(())
+    fn variant(&self, kernel: &Arc<Kernel>, _: &Signature, bindings: &[Bound]) -> Result<bool> {
+        Ok(kernel.would_fault(bindings))
     }
 
     #[inline]
@@ -152,11 +153,12 @@ impl Backend for CudaDevice {
     fn compile(
         &self,
         kernel: &Arc<Kernel>,
-        _: &Signature,
-        (): (),
+        signature: &Signature,
+        by_lanes: bool,
         _: &[(u32, u32)],
     ) -> Result<Compiled<Arc<Kernel>>> {
-        Ok(Compiled { pipeline: Arc::clone(kernel), spill_bytes: 0 })
+        let pipeline = if by_lanes { kernel.by_lanes(signature)? } else { Arc::clone(kernel) };
+        Ok(Compiled { pipeline, spill_bytes: 0 })
     }
 
     fn submit(&self, submission: Submission<Self>) -> Result<Submitted> {

@@ -13,5 +13,6 @@ mod progress;
 mod ptx;
 mod queue;
 mod timestamps;
+mod unaligned;
 
 maar_plugin_core::export_plugin!(backend::CudaDriver, c"cuda");

@@ -3,12 +3,13 @@
 use crate::context::{Context, call};
 use crate::driver::Handle;
 use crate::ptx::{self, Entry};
+use crate::unaligned;
 use maar_plugin_core::abi::MAAR_PARAMETER_BUFFER;
-use maar_plugin_core::{Description, Error, Result, Signature};
+use maar_plugin_core::{Bound, Description, Error, Result, Signature};
 use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_int};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 // Values of `CUjit_option`.
 const MAX_REGISTERS: c_int = 0;
@@ -28,12 +29,16 @@ pub(crate) struct Module {
     context: Arc<Context>,
     handle: Handle,
     entries: HashMap<String, Option<Entry>>,
+    max_registers: u32,
+    /// Its text, if that loads or stores vectors.
+    with_vectors: Option<String>,
+    by_lanes: OnceLock<Arc<Module>>,
 }
 
 impl Module {
     pub(crate) fn load(context: &Arc<Context>, text: &CStr, max_registers: u32) -> Result<Self> {
         const FUNCTION: &str = "cuModuleLoadDataEx";
-        let entries = ptx::entries(&text.to_string_lossy());
+        let source = text.to_string_lossy();
         // The driver would take other leading bytes for a binary, and read past their end.
         if !text.to_bytes().first().is_some_and(|&b| b.is_ascii_whitespace() || b"./#".contains(&b))
         {
@@ -55,8 +60,26 @@ impl Module {
                 let text = format!("the driver refused the PTX: {failure}\n{log}");
                 Err(Error::InvalidProgram(text.trim_end().into()))
             }
-            outcome => outcome.map(|()| Self { context: Arc::clone(context), handle, entries }),
+            outcome => outcome.map(|()| Self {
+                context: Arc::clone(context),
+                handle,
+                entries: ptx::entries(&source),
+                max_registers,
+                with_vectors: unaligned::has_vectors(&source).then(|| source.into_owned()),
+                by_lanes: OnceLock::new(),
+            }),
         }
+    }
+
+    /// The same code, for buffers at any address.
+    fn by_lanes(&self) -> Result<&Arc<Self>> {
+        if let Some(module) = self.by_lanes.get() {
+            return Ok(module);
+        }
+        let text = unaligned::split_vectors(self.with_vectors.as_deref().unwrap_or_default());
+        let text = CString::new(text).unwrap_or_default();
+        let module = Self::load(&self.context, &text, self.max_registers)?;
+        Ok(self.by_lanes.get_or_init(|| Arc::new(module)))
     }
 }
 
@@ -78,6 +101,7 @@ pub(crate) struct Kernel {
     static_shared_bytes: u32,
     /// How much dynamic shared memory the driver allows it now.
     dynamic_shared_bytes: AtomicU32,
+    by_lanes: OnceLock<Arc<Kernel>>,
 }
 
 impl Kernel {
@@ -124,7 +148,21 @@ impl Kernel {
             workgroup: None,
             static_shared_bytes: get(SHARED_SIZE_BYTES)?,
             dynamic_shared_bytes: AtomicU32::new(get(MAX_DYNAMIC_SHARED_SIZE_BYTES)?),
+            by_lanes: OnceLock::new(),
         })
+    }
+
+    /// Whether these buffers need [`Self::by_lanes`]. Every memory starts at a whole vector.
+    #[inline]
+    pub(crate) fn would_fault(&self, bindings: &[Bound]) -> bool {
+        self.module.with_vectors.is_some()
+            && bindings.iter().any(|bound| bound.origin % unaligned::VECTOR_BYTES != 0)
+    }
+
+    /// The same kernel, for buffers at any address.
+    pub(crate) fn by_lanes(&self, signature: &Signature) -> Result<Arc<Self>> {
+        let kernel = Self::matching(self.module.by_lanes()?, signature)?;
+        Ok(Arc::clone(self.by_lanes.get_or_init(|| Arc::new(kernel))))
     }
 
     /// Checks a launch that fits the device against what this kernel allows.
@@ -150,9 +188,9 @@ impl Kernel {
             )));
         }
         if shared_bytes > self.dynamic_shared_bytes.load(Relaxed) {
-            return self.allow_shared(name, shared_bytes, device);
+            self.allow_shared(name, shared_bytes, device)?;
         }
-        Ok(())
+        self.by_lanes.get().map_or(Ok(()), |twin| twin.admit(name, workgroup, shared_bytes, device))
     }
 
     /// A kernel gets more than 48 KiB of shared memory only by asking.

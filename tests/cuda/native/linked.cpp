@@ -440,6 +440,41 @@ CASE(a_launch_that_does_not_fit_its_kernel_is_refused) {
     EXPECT(launch(entries, "plain", {2}, 1024, 60 << 10) == 0 && launch(entries, "fixed", {}, 32) == 0);
 }
 
+// Without the rewrite, the real driver faults here.
+CASE(vector_loads_work_at_any_address) {
+    const std::string text = R"(.version 6.0
+        .target sm_50
+        .address_size 64
+        .visible .entry turn(.param .u64 data) {
+            .reg .b64 %at, %a, %b;
+            .reg .b32 %w<4>;
+            ld.param.u64 %at, [data];
+            cvta.to.global.u64 %at, %at;
+            ld.global.v2.u64 {%a, %b}, [%at];
+            st.global.v2.u64 [%at], {%b, %a};
+            ld.global.v4.b32 {%w0, %w1, %w2, %w3}, [%at];
+            st.global.v4.b32 [%at+16], {%w3, %w2, %w1, %w0};
+            ret;
+        })";
+    void *state = nullptr;
+    EXPECT(halide_cuda_initialize_kernels(nullptr, &state, text.c_str(), text.size()) == 0);
+    for (int start : {0, 1, 4, 6}) {
+        Words whole(16);
+        whole.for_each_element([&](int i) { whole(i) = i - start; });
+        EXPECT(whole.copy_to_device(cuda()) == 0);
+        Words crop = whole.cropped(0, start, 8);
+        size_t sizes[] = {8, 0};
+        void *values[] = {crop.raw_buffer()};
+        int8_t is_buffer[] = {1, 0};
+        EXPECT(halide_cuda_run(nullptr, state, "turn", 1, 1, 1, 1, 1, 1, 0, sizes, values, is_buffer) == 0);
+        whole.set_device_dirty();
+        EXPECT(whole.copy_to_host() == 0 && counter("compilations") == 1 + (start > 0));
+        const int turned[] = {2, 3, 0, 1, 1, 0, 3, 2};
+        EXPECT(getenv("SIMULATED") || std::equal(turned, turned + 8, whole.data() + start));
+    }
+    halide_cuda_finalize_kernels(nullptr, state);
+}
+
 CASE(simulated_ptx_errors_carry_the_drivers_log) {
     EXPECT(launch(".visible .entry broken(.param .u64 a)\n{ nonsense; }\n", "broken", {}) != 0);
     EXPECT(said("CUDA_ERROR_INVALID_PTX") && said("line 5") && said("nonsense"));

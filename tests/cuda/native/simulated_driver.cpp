@@ -54,6 +54,7 @@ struct Event {
 };
 struct Function {
     std::string name;
+    bool loads_vectors;
     int registers, dynamic_shared = 48 << 10;
 };
 struct Module {
@@ -143,8 +144,10 @@ Work work_of(const Node &node) {
     const auto get = [&](int index, auto value) {
         return std::memcpy(&value, node.parameters[index], sizeof value), value;
     };
+    const bool is_copy = node.function->name == "maar_copy";
+    CHECK(is_copy || !node.function->loads_vectors || get(0, uint64_t()) % 16 == 0);
     if (node.function->name == "faults") return [] { driver.fault = 700; };
-    if (node.function->name == "maar_copy") {
+    if (is_copy) {
         const auto *list = static_cast<int64_t *>(node.parameters[5]);
         const std::vector<int64_t> dimensions(list, list + 3 * get(4, 0u));
         return [=, source = get(0, Address()), target = get(1, Address()), count = get(2, 0u),
@@ -294,7 +297,8 @@ int cuModuleUnload(Module *module) { ENTER; return driver.objects--, delete modu
 int cuModuleGetFunction(Function **function, Module *module, const char *name) {
     ENTER;
     CHECK(module->text.find(name) != std::string::npos);
-    return *function = &module->functions.emplace_back(Function{name, module->registers}), 0;
+    const bool vectors = module->text.find(".global.v") != std::string::npos;
+    return *function = &module->functions.emplace_back(Function{name, vectors, module->registers}), 0;
 }
 int cuFuncGetAttribute(int *value, int attribute, Function *function) {
     std::map<int, int> values = {{0, std::min(1024, 65536 / function->registers)},
