@@ -158,7 +158,7 @@ def nvcc(source: str, *_: object) -> bytearray:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernels.cu").write_text(source)
         subprocess.run(
-            ["nvcc", "-O3", "-cubin", "-arch=native", "kernels.cu"], cwd=folder, check=True
+            ["nvcc", "-O3", "-w", "-cubin", "-arch=native", "kernels.cu"], cwd=folder, check=True
         )
         return bytearray(Path(folder, "kernels.cubin").read_bytes())
 

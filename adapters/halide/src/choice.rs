@@ -69,7 +69,7 @@ impl Call {
 
     /// The index of the device that a number stands for.
     pub(crate) fn resolve_device(&self, requested: i32, devices: &[Properties]) -> Result<usize> {
-        let api = self.front.service.api;
+        let api = self.api();
         if devices.is_empty() {
             bail!("no device was found. Is a {} driver installed?", api.title());
         }

@@ -25,6 +25,16 @@ pub(crate) struct Open {
     pub programs: Mutex<LoadedPrograms>,
 }
 
+impl Open {
+    /// A new buffer takes back the device's release.
+    #[inline]
+    pub(crate) fn note_buffer(&self) {
+        if self.released.load(Relaxed) {
+            self.released.store(false, Relaxed);
+        }
+    }
+}
+
 struct Seat {
     /// Calls read it. Closing, and an application that borrows the queue, write it.
     gate: RwLock<Option<Open>>,
@@ -239,7 +249,7 @@ impl Call {
             return crate::cuda::enter(self, which, batched, body);
         }
         let devices = &self.front.service.devices;
-        if !self.front.service.api.is_leased(self) {
+        if !self.api().is_leased(self) {
             let admitted = match which {
                 Which::Serial(serial) => devices.admit(serial).ok_or_else(closed)?,
                 // Another thread may release it in between.
@@ -273,7 +283,7 @@ impl Call {
         create: bool,
         body: impl FnOnce(&Lease) -> Result<T>,
     ) -> Result<T> {
-        let api = self.front.service.api;
+        let api = self.api();
         let lease = api.acquire(self, create)?;
         let result = maar_host::catch(|| body(&lease));
         api.release(self, &lease);
@@ -300,7 +310,7 @@ impl Call {
 
     #[cold]
     fn open(&self) -> Result<u64> {
-        let (devices, api) = (&self.front.service.devices, self.front.service.api);
+        let (devices, api) = (&self.front.service.devices, self.api());
         let requested = self.requested_device();
         let session = Session::shared(api.name())?;
         let settings = api.configure(self.user_context, &session)?;
@@ -312,6 +322,7 @@ impl Call {
                 let device = session.open(index as u32, &borrow(&settings))?;
                 let serial = devices.seat(&mut known, device, false)?;
                 known.own.push((index, serial));
+                self.front.service.begin_spares();
                 serial
             }
         };
@@ -323,7 +334,7 @@ impl Call {
 
     #[cold]
     pub(crate) fn adopt(&self, lease: &Lease) -> Result<u64> {
-        let (devices, api) = (&self.front.service.devices, self.front.service.api);
+        let (devices, api) = (&self.front.service.devices, self.api());
         let session = Session::shared(api.name())?;
         let settings = api.configure(self.user_context, &session)?;
         // SAFETY: Halide's contract has the application keep its objects until it has called
@@ -332,6 +343,7 @@ impl Call {
         let mut known = devices.known.lock();
         let serial = devices.seat(&mut known, device, true)?;
         known.note_native([lease.native.device, lease.native.queue], serial);
+        self.front.service.begin_spares();
         Ok(serial)
     }
 }

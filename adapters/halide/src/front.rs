@@ -1,7 +1,7 @@
 //! Halide's ways into Maar, and the way that errors go back.
 
 use crate::abi::{AllocationPool, Code, ContextCall, Interface, UserContext};
-use crate::api::Service;
+use crate::api::{Api, Service};
 use crate::error::{Error, Result, notify};
 use crate::runtime::{self, Runtime};
 use crate::{cuda, jit, tables, vulkan};
@@ -104,6 +104,11 @@ impl Call {
     #[inline]
     pub(crate) unsafe fn new(front: usize, user_context: UserContext, in_pipeline: bool) -> Self {
         Self { front: &FRONTS[front], user_context, in_pipeline }
+    }
+
+    #[inline]
+    pub(crate) fn api(&self) -> &'static dyn Api {
+        self.front.service.api
     }
 
     /// The same call, for work on another API's buffer.

@@ -57,22 +57,16 @@ pub(crate) unsafe fn initialize(
 /// No launch of the call of `initialize` that this matches comes later.
 #[inline]
 pub(crate) unsafe fn finalize(call: Call, state: u64) {
-    if call.is_cuda() {
-        // SAFETY: the pin is given back below.
-        if let Some(cached) = unsafe { call.front.service.programs.pinned(state) } {
-            cached.has_returned.store(true, Relaxed);
-        }
-        choice::end_pipeline(call.user_context);
-        call.front.service.programs.unpin(state);
-        // The application counts on finding the work on its stream, so it must hear of a failure.
-        call.serve(Code::Run, cuda::finish_pipeline);
-        return;
+    let programs = &call.front.service.programs;
+    // SAFETY: the pin is given back below.
+    if let Some(cached) = unsafe { programs.pinned(state) }
+        && !cached.has_returned.load(Relaxed)
+    {
+        cached.has_returned.store(true, Relaxed);
     }
-    call.serve_quietly("finishing a pipeline", || {
-        choice::end_pipeline(call.user_context);
-        call.front.service.programs.unpin(state);
-        call.submit_to_application()
-    });
+    choice::end_pipeline(call.user_context);
+    programs.unpin(state);
+    call.api().finish_pipeline(&call);
 }
 
 /// # Safety

@@ -13,7 +13,6 @@ mod cuda;
 mod devices;
 mod error;
 mod front;
-mod handles;
 mod jit;
 mod launch;
 mod lifetime;
@@ -23,6 +22,7 @@ mod programs;
 mod runtime;
 mod shape;
 mod slots;
+mod spares;
 mod tables;
 mod vulkan;
 

@@ -20,7 +20,7 @@ pub(crate) struct Cached {
     pub module: Module,
     /// For each kernel, its handle on each device.
     pub loaded: Vec<[Loaded; MOST_DEVICES]>,
-    /// Whether a call of its pipeline has returned. Only CUDA's is kept up.
+    /// Whether a call of its pipeline has returned.
     pub has_returned: AtomicBool,
 }
 

@@ -144,7 +144,7 @@ pub(crate) unsafe fn free(call: Call, pointer: Buffer) -> c_int {
 
 pub(crate) unsafe fn release_crop(call: Call, pointer: Buffer) -> c_int {
     // SAFETY: see above.
-    call.serve_quietly("releasing a crop", || call.let_go(unsafe { buffer(pointer) }?))
+    call.serve_quietly("releasing a crop", || call.api().let_go(&call, unsafe { buffer(pointer) }?))
 }
 
 pub(crate) unsafe fn free_both(call: Call, pointer: Buffer) -> c_int {
@@ -155,9 +155,10 @@ pub(crate) unsafe fn free_both(call: Call, pointer: Buffer) -> c_int {
 /// The `profile` target passes no buffer.
 pub(crate) unsafe fn sync(call: Call, pointer: Buffer) -> c_int {
     // SAFETY: see above.
-    call.serve(Code::Sync, || match unsafe { pointer.as_ref() } {
-        Some(buffer) if buffer.device != 0 => call.sync(buffer),
-        _ => call.sync_devices(),
+    let buffer = unsafe { pointer.as_ref() }.filter(|buffer| buffer.device != 0);
+    call.serve(Code::Sync, || {
+        let memory = buffer.map(|buffer| call.memory(buffer)).transpose()?;
+        call.api().sync(&call, memory.map(|memory| memory.which()))
     })
 }
 
@@ -166,7 +167,10 @@ pub(crate) unsafe fn release(call: Call) -> c_int {
 }
 
 pub(crate) unsafe fn trim(call: Call) -> c_int {
-    call.serve(Code::Generic, || call.trim_devices())
+    call.serve(Code::Generic, || {
+        call.front.service.free_spares();
+        call.api().trim(&call)
+    })
 }
 
 pub(crate) unsafe fn copy(call: Call, from: Buffer, table: Table, to: Buffer) -> c_int {

@@ -174,6 +174,26 @@ CASE(freed_memory_is_kept_only_while_reuse_is_on) {
     EXPECT(kept_after_free() == 0 && works());
 }
 
+CASE(a_freed_buffer_comes_back_unless_that_would_show) {
+    Image source = ramp(), result = blank();
+    for (int i = 0; i < 50; i++) {
+        EXPECT(chain(source, result) == 0 && Image(5, 5).device_malloc(vulkan()) == 0);
+    }
+    EXPECT(is_scaled_ramp(result) && counter("allocations") == 4 && counter("live_buffers") == 2);
+
+    Image next = blank();
+    EXPECT(result.device_free() == 0 && next.device_malloc(vulkan()) == 0);
+    next.set_device_dirty();
+    EXPECT(next.copy_to_host() == 0 && next.all_equal(0));
+
+    // By Halide's C interface, a crop can outlive its parent.
+    Image parent = ramp(), crop = blank(), other(nullptr, 19, 13);
+    EXPECT(parent.copy_to_device(vulkan()) == 0 && halide_device_crop(nullptr, parent, crop) == 0);
+    EXPECT(parent.device_free() == 0 && scale(source, next) == 0);
+    EXPECT(halide_buffer_copy(nullptr, next, vulkan(), other) == 0 && scale(crop, next) == 0);
+    EXPECT(is_scaled_ramp(next) && halide_device_release_crop(nullptr, crop) == 0);
+}
+
 CASE(the_profile_and_debug_targets_work) {
     Image source = ramp(), first = blank(), second = blank();
     EXPECT(profiled(source, first) == 0 && counter("submits") >= 2 && is_scaled_ramp(first));

@@ -11,15 +11,15 @@ mod pointers;
 
 pub(crate) use context::enter;
 pub(crate) use kernels::launch;
-pub(crate) use order::{finish_pipeline, sync};
-pub(crate) use pointers::{Loans, free_spares, keep_spare, keep_spares, take_spare, wrap};
+pub(crate) use pointers::Loans;
 
-use crate::abi::{HalideBuffer, UserContext};
-use crate::api::{Api, Lease, Memory, Service, Settings};
+use crate::abi::{Code, HalideBuffer, UserContext};
+use crate::api::{Api, Freeing, Lease, Memory, Service, Settings};
+use crate::devices::Which;
 use crate::error::{Result, bail};
 use crate::front::Call;
 use crate::module::Module;
-use maar_host::{Device, Properties, Session};
+use maar_host::{Buffer, Device, Properties, Session};
 use std::ffi::c_void;
 
 pub(crate) static SERVICE: Service = Service::new(&Cuda);
@@ -27,6 +27,7 @@ pub(crate) static SERVICE: Service = Service::new(&Cuda);
 struct Cuda;
 
 impl Call {
+    /// For entering a device and launching, which are too hot to go through [`Api`].
     #[inline]
     pub(crate) fn is_cuda(&self) -> bool {
         std::ptr::eq(self.front.service, &SERVICE)
@@ -52,9 +53,6 @@ impl Api for Cuda {
 
     fn configure(&self, _: UserContext, _: &Session) -> Result<Settings> {
         order::configure()?;
-        // A spare is not cleared, and the file of counters is written while calls are going on.
-        let unwanted = ["MAAR_ZERO_FILL", "MAAR_STATS"].map(crate::environment);
-        keep_spares(unwanted.iter().all(Option::is_none));
         let Some(text) = crate::environment("HL_CUDA_JIT_MAX_REGISTERS") else {
             return Ok(Settings::new());
         };
@@ -88,15 +86,84 @@ impl Api for Cuda {
         context::end_lease(call);
     }
 
-    fn remember(&self, device: &Device, memory: Memory) -> Result<u64> {
-        pointers::remember(device, memory)
+    /// A fill would cost as much as a launch.
+    fn clears_memory(&self) -> bool {
+        false
+    }
+
+    fn spares_device(&self, call: &Call) -> Option<u64> {
+        context::ordered_device(call)
+    }
+
+    fn locate(&self, device: &Device, buffer: Buffer) -> Result<u64> {
+        pointers::locate(device, buffer)
+    }
+
+    fn remember(&self, memory: Memory) -> u64 {
+        pointers::remember(memory)
     }
 
     fn recall(&self, buffer: &HalideBuffer) -> Option<Memory> {
         pointers::recall(buffer)
     }
 
-    fn forget(&self, field: u64) -> bool {
+    fn forget(&self, field: u64) -> Option<Memory> {
         pointers::forget(field)
+    }
+
+    /// It needs no stream, and a destructor has no user context for the handlers.
+    fn freeing(&self, _: &Call, serial: u64, body: Freeing) -> Result<bool> {
+        SERVICE.devices.enter(serial, body)
+    }
+
+    /// It may be a crop, which can't be told from its parent and must not free it.
+    fn make_room(&self, _: &Call, _: &mut HalideBuffer) -> Result<()> {
+        Ok(())
+    }
+
+    fn view(
+        &self,
+        call: &Call,
+        parent: &HalideBuffer,
+        offset: i128,
+        view: &mut HalideBuffer,
+    ) -> Result<()> {
+        pointers::view(call, parent, offset, view)
+    }
+
+    fn wrap(&self, call: &Call, buffer: &mut HalideBuffer, address: u64) -> Result<()> {
+        pointers::wrap(call, buffer, address)
+    }
+
+    /// A buffer may wrap the address of one of Maar's own.
+    fn can_detach(&self, _: &Memory) -> bool {
+        true
+    }
+
+    fn let_go(&self, _: &Call, buffer: &mut HalideBuffer) -> Result<()> {
+        buffer.clear_device();
+        Ok(())
+    }
+
+    fn sync(&self, call: &Call, which: Option<Which>) -> Result<()> {
+        match which.or_else(|| self.is_leased(call).then_some(Which::Current)) {
+            Some(which) => order::sync(call, which),
+            None => call.on_each_device(|serial| order::sync(call, Which::Serial(serial))),
+        }
+    }
+
+    /// Halide's own runtime frees the memory of all contexts, and asks for none.
+    fn trim(&self, call: &Call) -> Result<()> {
+        call.on_each_device(|serial| SERVICE.devices.enter(serial, |open| open.device.trim()))
+    }
+
+    fn leased_properties(&self, call: &Call) -> Result<Option<Properties>> {
+        let ask = || call.on(Which::Current, |open| open.device.properties());
+        self.is_leased(call).then(ask).transpose()
+    }
+
+    /// The application counts on finding the work on its stream, so it must hear of a failure.
+    fn finish_pipeline(&self, call: &Call) {
+        call.serve(Code::Run, order::finish_pipeline);
     }
 }

@@ -111,13 +111,13 @@ pub(super) fn flush_all() -> Result<()> {
 }
 
 #[inline]
-pub(crate) fn finish_pipeline() -> Result<()> {
+pub(super) fn finish_pipeline() -> Result<()> {
     is_shared();
     flush_all()
 }
 
 /// Waits for the stream, and so also for what other code has put on it.
-pub(crate) fn sync(call: &Call, which: Which) -> Result<()> {
+pub(super) fn sync(call: &Call, which: Which) -> Result<()> {
     let shared = is_shared();
     let (device, ticket) = call.batched_on(which, |open| {
         if shared || was_shared() {

@@ -106,7 +106,7 @@ unsafe fn native(call: Call, pointer: Buffer) -> MaarNativeBuffer {
         // SAFETY: the caller's promise.
         let buffer = unsafe { tables::buffer(pointer) }?;
         if buffer.device != 0 {
-            native = call.export(buffer)?;
+            native = super::buffers::export(&call, buffer)?;
         }
         Ok(())
     });

@@ -17,6 +17,24 @@ struct Record {
     bytes: AtomicU64,
     origin: AtomicU64,
     wrapped: AtomicBool,
+    aliased: AtomicBool,
+    zeros: AtomicBool,
+}
+
+impl Record {
+    #[inline]
+    fn memory(&self) -> Memory {
+        Memory {
+            serial: self.serial.load(Relaxed),
+            buffer: Buffer::from_raw(self.buffer.load(Relaxed)),
+            bytes: self.bytes.load(Relaxed),
+            origin: self.origin.load(Relaxed),
+            wrapped: self.wrapped.load(Relaxed),
+            aliased: self.aliased.load(Relaxed),
+            zeros: self.zeros.load(Relaxed),
+            address: 0,
+        }
+    }
 }
 
 pub(crate) struct Handles {
@@ -45,25 +63,31 @@ impl Handles {
         record.bytes.store(memory.bytes, Relaxed);
         record.origin.store(memory.origin, Relaxed);
         record.wrapped.store(memory.wrapped, Relaxed);
+        record.aliased.store(memory.aliased, Relaxed);
+        record.zeros.store(memory.zeros, Relaxed);
         let generation = next_generation(record.generation.load(Relaxed));
         record.generation.store(generation, Release);
         join(generation, index)
     }
 
+    /// The caller may write to the memory, so it no longer counts as zeros.
     #[inline]
     pub(crate) fn get(&self, handle: u64) -> Option<Memory> {
-        self.record(handle).map(|record| Memory {
-            serial: record.serial.load(Relaxed),
-            buffer: Buffer::from_raw(record.buffer.load(Relaxed)),
-            bytes: record.bytes.load(Relaxed),
-            origin: record.origin.load(Relaxed),
-            wrapped: record.wrapped.load(Relaxed),
-            address: 0,
-        })
+        let record = self.record(handle)?;
+        if record.zeros.load(Relaxed) {
+            record.zeros.store(false, Relaxed);
+        }
+        Some(record.memory())
     }
 
-    pub(crate) fn remove(&self, handle: u64) {
-        let Some(record) = self.record(handle) else { return };
+    pub(crate) fn note_alias(&self, handle: u64) {
+        self.record(handle).inspect(|record| record.aliased.store(true, Relaxed));
+    }
+
+    #[inline]
+    pub(crate) fn remove(&self, handle: u64) -> Option<Memory> {
+        let record = self.record(handle)?;
+        let memory = record.memory();
         let (generation, index) = split(handle);
         record.generation.store(next_generation(generation), Relaxed);
         let _ = self.free.fetch_update(AcqRel, Acquire, |top| {
@@ -71,6 +95,7 @@ impl Handles {
             record.next.store(link, Relaxed);
             Some(join(pushes.wrapping_add(1), index + 1))
         });
+        Some(memory)
     }
 
     #[inline]
@@ -86,14 +111,7 @@ mod tests {
     use super::*;
 
     fn memory(bytes: u64) -> Memory {
-        Memory {
-            serial: 1,
-            buffer: Buffer::from_raw(1),
-            bytes,
-            origin: 0,
-            wrapped: false,
-            address: 0,
-        }
+        Memory::new(1, Buffer::from_raw(1), crate::shape::Span { bytes, origin: 0 })
     }
 
     #[test]
