@@ -30,7 +30,7 @@ pub struct MaarNativeDevice {
 pub struct MaarNativeBuffer {
     /// `sizeof` this struct. The caller sets it, also when the plugin fills in the rest.
     pub size: usize,
-    /// `VkBuffer`, or `CUdeviceptr`.
+    /// `VkBuffer`, or a `CUdeviceptr` that is a multiple of 16.
     pub handle: u64,
     /// Where the bytes start in it.
     pub offset: u64,

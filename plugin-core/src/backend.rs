@@ -150,6 +150,11 @@ pub trait Backend: Sized + Send + Sync + 'static {
         constants: &[(u32, u32)],
     ) -> Result<Compiled<Self::Pipeline>>;
 
+    /// Refuses a copy to or from the host that `submit` would refuse, before it joins a batch.
+    fn admit_host_copy(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Starts a batch. After any failure but [`Error::DeviceLost`], the same commands come again.
     fn submit(&self, submission: Submission<Self>) -> Result<Submitted>;
 
@@ -184,6 +189,11 @@ pub trait Backend: Sized + Send + Sync + 'static {
     /// The handle is valid for this device while the result lives.
     unsafe fn wrap(&self, _: &MaarNativeBuffer) -> Result<Self::Memory> {
         Err(no_native_handles())
+    }
+
+    /// Where the memory starts, if all memories share one space in which no byte has two addresses.
+    fn address(&self, _: &Self::Memory) -> Option<u64> {
+        None
     }
 
     /// A handle whose offset 0 is the start of `place`, in a slab.

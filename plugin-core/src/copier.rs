@@ -1,20 +1,53 @@
 //! Copies on the CPU, spread over threads when one core can't keep up with the bus.
 
 use maar_plugin_abi::Region;
+use parking_lot::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 /// Small enough that threads which wake late still share the work evenly.
-const PIECE_BYTES: u64 = 128 << 10;
+const PIECE_BYTES: u64 = 64 << 10;
 /// Below this, waking a thread takes longer than the copy.
 const PARALLEL_BYTES: u64 = 1 << 20;
 
+/// How long a helper looks out for a transfer's next chunk. Waking it would take as long.
+const LOOKOUT: Duration = Duration::from_micros(100);
+
 pub(crate) struct Copier {
+    board: Arc<Board>,
     /// How many threads copy, the caller among them.
     threads: usize,
     /// Started at the first large copy. `None` inside if no thread could be made.
     helpers: OnceLock<Option<(rayon_core::ThreadPool, Vec<JoinHandle<()>>)>>,
+}
+
+/// Where helpers that are awake find the next job.
+#[derive(Default)]
+struct Board {
+    latest: Mutex<Option<Arc<Job>>>,
+    posts: AtomicUsize,
+    /// Helpers that were asked for and have not left. It is only a hint, as a caller can do its
+    /// whole job alone.
+    awake: AtomicUsize,
+}
+
+impl Board {
+    fn help(&self) {
+        let (mut seen, mut idle_since) = (0, Instant::now());
+        while seen == 0 || idle_since.elapsed() < LOOKOUT {
+            let posts = self.posts.load(Ordering::Acquire);
+            if std::mem::replace(&mut seen, posts) == posts {
+                std::thread::yield_now();
+            } else {
+                let job = self.latest.lock().clone();
+                job.inspect(|job| job.work());
+                idle_since = Instant::now();
+            }
+        }
+        self.awake.fetch_sub(1, Ordering::Relaxed);
+    }
 }
 
 struct Job {
@@ -47,6 +80,7 @@ impl Copier {
         Self {
             threads: threads.map_or_else(default, |n| n.min(64) as usize),
             helpers: OnceLock::new(),
+            board: Arc::default(),
         }
     }
 
@@ -61,9 +95,11 @@ impl Copier {
         };
         let pieces = region.pieces(PIECE_BYTES.max(region.bytes() / 256)).collect();
         let job = Arc::new(Job { source, target, pieces, next: 0.into(), done: 0.into() });
-        for _ in 1..self.threads {
-            let job = Arc::clone(&job);
-            pool.spawn(move || job.work());
+        *self.board.latest.lock() = Some(Arc::clone(&job));
+        self.board.posts.fetch_add(1, Ordering::Release);
+        for _ in self.board.awake.fetch_max(self.threads - 1, Ordering::Relaxed)..self.threads - 1 {
+            let board = Arc::clone(&self.board);
+            pool.spawn(move || board.help());
         }
         job.work();
         // At most one piece for each helper is left, which ends sooner than a sleep would.

@@ -6,7 +6,7 @@ use crate::driver::{Cuda, Handle};
 use crate::memory::Memory;
 use crate::program::{Kernel, Module};
 use crate::progress::Progress;
-use crate::queue::Queue;
+use crate::queue::{Queue, uncapturable};
 use maar_plugin_core::abi::{MaarNativeBuffer, MaarNativeDevice};
 use maar_plugin_core::*;
 use parking_lot::Mutex;
@@ -63,8 +63,8 @@ pub(crate) struct CudaDevice {
     context: Arc<Context>,
     description: Description,
     max_registers: u32,
-    /// Whether kernels reach any memory of the process, so that every pointer may be wrapped.
-    reaches_all_memory: bool,
+    /// Whether kernels reach the host's ordinary memory.
+    reaches_pageable: bool,
     queue: Mutex<Queue>,
     progress: Progress,
 }
@@ -77,7 +77,7 @@ impl CudaDevice {
         Ok(Self {
             description: describe::describe(cuda, device, graphs)?,
             max_registers: max_registers.min(MOST_REGISTERS) as u32,
-            reaches_all_memory: describe::attribute(cuda, device, PAGEABLE_MEMORY_ACCESS)? != 0,
+            reaches_pageable: describe::attribute(cuda, device, PAGEABLE_MEMORY_ACCESS)? != 0,
             queue: Mutex::new(Queue::new(&context, settings)?),
             progress: Progress::new(&context, stream),
             context,
@@ -161,8 +161,12 @@ impl Backend for CudaDevice {
         Ok(Compiled { pipeline, spill_bytes: 0 })
     }
 
+    fn admit_host_copy(&self) -> Result<()> {
+        if self.progress.is_captured()? { Err(uncapturable()) } else { Ok(()) }
+    }
+
     fn submit(&self, submission: Submission<Self>) -> Result<Submitted> {
-        self.queue.lock().submit(&self.context.enter()?, &self.progress, submission)
+        self.queue.lock().submit(&self.context.enter_to_launch()?, &self.progress, submission)
     }
 
     fn poll(&self) -> Result<Ticket> {
@@ -198,10 +202,14 @@ impl Backend for CudaDevice {
 
     unsafe fn wrap(&self, native: &MaarNativeBuffer) -> Result<Memory> {
         let &MaarNativeBuffer { handle, offset, bytes, .. } = native;
-        if bytes == 0 || self.reaches_all_memory {
+        if bytes == 0 {
             return Ok(Memory::Wrapped(handle));
         }
-        Memory::wrap(&self.context, handle, [offset, offset + bytes - 1])
+        Memory::wrap(&self.context, handle, [offset, offset + bytes - 1], self.reaches_pageable)
+    }
+
+    fn address(&self, memory: &Memory) -> Option<u64> {
+        Some(memory.address())
     }
 
     #[inline]

@@ -58,8 +58,21 @@ impl Context {
     }
 
     /// Makes it the thread's current context, until the result is dropped.
-    #[inline]
+    ///
+    /// While any thread captures a graph, the driver takes a query or an allocation for a mistake,
+    /// and spoils the capture. Ours are no part of it, so the thread is exempt meanwhile.
     pub(crate) fn enter(&self) -> Result<Current<'_>> {
+        const RELAXED: c_int = 2;
+        let (mut current, mut mode) = (self.enter_to_launch()?, RELAXED);
+        // SAFETY: the mode is writable.
+        let status = unsafe { (current.functions().cuThreadExchangeStreamCaptureMode)(&mut mode) };
+        current.capture_mode = (status == SUCCESS).then_some(mode);
+        Ok(current)
+    }
+
+    /// As `enter`, for calls that a capture allows.
+    #[inline]
+    pub(crate) fn enter_to_launch(&self) -> Result<Current<'_>> {
         let (functions, mut before) = (&self.cuda.functions, 0);
         // SAFETY: the result is writable, and the context is alive.
         unsafe {
@@ -68,7 +81,7 @@ impl Context {
             if pushed {
                 self.cuda.check("cuCtxPushCurrent", (functions.cuCtxPushCurrent)(self.handle))?;
             }
-            Ok(Current { context: self, pushed, thread: PhantomData })
+            Ok(Current { context: self, pushed, capture_mode: None, thread: PhantomData })
         }
     }
 
@@ -95,6 +108,8 @@ impl Drop for Context {
 pub(crate) struct Current<'a> {
     pub(crate) context: &'a Context,
     pushed: bool,
+    /// The thread's mode, to be put back.
+    capture_mode: Option<c_int>,
     thread: PhantomData<*const ()>,
 }
 
@@ -122,6 +137,10 @@ impl Current<'_> {
 impl Drop for Current<'_> {
     #[inline]
     fn drop(&mut self) {
+        if let Some(mode) = &mut self.capture_mode {
+            // SAFETY: the mode is writable.
+            unsafe { (self.context.cuda.functions.cuThreadExchangeStreamCaptureMode)(mode) };
+        }
         if self.pushed {
             // SAFETY: the result is writable, and this thread pushed the context.
             unsafe { (self.functions().cuCtxPopCurrent)(&mut 0) };

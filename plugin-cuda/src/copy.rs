@@ -14,7 +14,8 @@ use std::sync::Arc;
 pub(crate) const KERNEL_BYTES: u64 = 1 << 30;
 const KERNEL_DIMENSIONS: usize = 32;
 const KERNEL_THREADS: u32 = 256;
-/// Up to here a kernel is sooner done, as it spares the switch to the copy engine and back.
+/// Up to here a copy on the device takes the kernel, which can join a graph. Across the bus the
+/// driver's own small copies are faster.
 pub(crate) const SMALL_BYTES: u64 = 64 << 10;
 /// The copy engine is slow on shorter rows.
 const SHORTEST_ENGINE_ROW: u64 = 512;
@@ -30,7 +31,7 @@ pub(crate) struct Copier {
     context: Arc<Context>,
     /// Compiled when it is first needed.
     kernel: Option<Kernel>,
-    /// Whether small copies take the kernel too.
+    /// Whether small copies on the device take the kernel too.
     small_by_kernel: bool,
 }
 
@@ -44,7 +45,7 @@ impl Copier {
         let long_rows = across && region.row_bytes >= SHORTEST_ENGINE_ROW;
         let pitches = region.row_bytes as i64..=i32::MAX.into();
         match region.dimensions[..] {
-            _ if self.small_by_kernel && region.bytes() <= SMALL_BYTES => Route::Kernel,
+            _ if self.small_by_kernel && !across && region.bytes() <= SMALL_BYTES => Route::Kernel,
             [] => Route::Engine,
             [rows]
                 if long_rows
@@ -76,18 +77,19 @@ impl Copier {
         let unit = 1 << all_bits.trailing_zeros();
         let count = (region.bytes() / unit) as u32;
 
-        launches.begin(kernel, [count.div_ceil(KERNEL_THREADS), 1, 1], [KERNEL_THREADS, 1, 1], 0);
-        launches.pass_words([source]);
-        launches.pass_words([target]);
-        for number in [count, unit as u32, region.dimensions.len() as u32 + 1] {
-            launches.pass_bytes(&number.to_ne_bytes());
-        }
-        let mut list = [[0; 3]; KERNEL_DIMENSIONS];
-        list[0] = [region.row_bytes / unit, unit, unit];
-        for (index, d) in (1..).zip(&region.dimensions) {
-            list[index] = [d.extent, d.source_stride as u64, d.target_stride as u64];
-        }
-        launches.pass_words(list.as_flattened().iter().copied());
+        // The parameters of copy.ptx, as 64-bit words.
+        let rank = region.dimensions.len() as u64 + 1;
+        let mut words = [0; 4 + 3 * KERNEL_DIMENSIONS];
+        let head = [source, target, u64::from(count) | unit << 32, rank];
+        let others = region.dimensions.iter();
+        let others =
+            others.flat_map(|d| [d.extent, d.source_stride as u64, d.target_stride as u64]);
+        let all = head.into_iter().chain([region.row_bytes / unit, unit, unit]).chain(others);
+        words.iter_mut().zip(all).for_each(|(word, value)| *word = value);
+
+        let (grid, workgroup) = ([count.div_ceil(KERNEL_THREADS), 1, 1], [KERNEL_THREADS, 1, 1]);
+        let block = launches.add(kernel, grid, workgroup, 0, size_of_val(&words));
+        block.copy_from_slice(words.map(u64::to_le_bytes).as_flattened());
         Ok(())
     }
 }

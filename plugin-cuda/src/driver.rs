@@ -128,6 +128,7 @@ functions! {
         cuStreamSynchronize(Handle);
         cuStreamWaitEvent(Handle, Handle, c_uint);
         cuStreamIsCapturing(Handle, *mut c_int);
+        cuThreadExchangeStreamCaptureMode(*mut c_int);
         cuEventCreate(*mut Handle, c_uint);
         cuEventDestroy _v2(Handle);
         cuEventRecord(Handle, Handle);

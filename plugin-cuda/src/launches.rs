@@ -4,8 +4,54 @@ use crate::context::{Current, call};
 use crate::driver::{Handle, KernelNode};
 use crate::program::Kernel;
 use maar_plugin_core::Result;
-use smallvec::SmallVec;
+use maar_plugin_core::abi::{MAAR_PARAMETER_BUFFER, MaarParameter};
 use std::ffi::c_void;
+use std::ops::Range;
+
+/// The limit of the newest drivers.
+const MOST_ARGUMENT_BYTES: u64 = 32764;
+
+/// Where a kernel's block of arguments holds each. The driver takes one block faster than a list.
+#[derive(Default)]
+pub(crate) struct Layout {
+    pub(crate) bytes: usize,
+    buffers: Vec<usize>,
+    /// Runs of a launch's scalars, each with its place.
+    scalars: Vec<(Range<usize>, usize)>,
+}
+
+impl Layout {
+    /// Each parameter has the size of its place.
+    pub(crate) fn new(parameters: &[MaarParameter], places: &[Range<u64>]) -> Option<Self> {
+        let bytes = places.last().map_or(0, |last| last.end);
+        let mut layout = Self { bytes: bytes as usize, ..Self::default() };
+        for (parameter, place) in parameters.iter().zip(places) {
+            let (from, to) = (parameter.location as usize, place.start as usize);
+            let end = from + parameter.bytes as usize;
+            match layout.scalars.last_mut() {
+                _ if parameter.kind == MAAR_PARAMETER_BUFFER => layout.buffers.push(to),
+                Some((run, at)) if run.end == from && *at + run.len() == to => run.end = end,
+                _ => layout.scalars.push((from..end, to)),
+            }
+        }
+        (bytes <= MOST_ARGUMENT_BYTES).then_some(layout)
+    }
+
+    #[inline]
+    pub(crate) fn fill(
+        &self,
+        block: &mut [u8],
+        buffers: impl Iterator<Item = u64>,
+        scalars: &[u8],
+    ) {
+        for (&at, address) in self.buffers.iter().zip(buffers) {
+            block[at..at + 8].copy_from_slice(&address.to_ne_bytes());
+        }
+        for (run, at) in &self.scalars {
+            block[*at..][..run.len()].copy_from_slice(&scalars[run.clone()]);
+        }
+    }
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Launch {
@@ -14,17 +60,16 @@ struct Launch {
     grid: [u32; 3],
     workgroup: [u32; 3],
     shared_bytes: u32,
-    /// The index of its first argument.
-    first: u32,
+    /// Where its arguments start, and their size.
+    start: u32,
+    bytes: u32,
 }
 
 /// It holds addresses, not ids, so two that are equal do the same whatever was freed between them.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Launches {
     launches: Vec<Launch>,
-    /// Where each argument starts in `words`.
-    arguments: Vec<u32>,
-    words: Vec<u64>,
+    arguments: Vec<u8>,
 }
 
 impl Launches {
@@ -35,51 +80,45 @@ impl Launches {
     pub(crate) fn clear(&mut self) {
         self.launches.clear();
         self.arguments.clear();
-        self.words.clear();
     }
 
-    /// Adds a launch. Its arguments follow.
+    /// Adds a launch, and gives its block of arguments to fill in.
     #[inline]
-    pub(crate) fn begin(
+    pub(crate) fn add(
         &mut self,
         kernel: &Kernel,
         grid: [u32; 3],
         workgroup: [u32; 3],
         shared_bytes: u32,
-    ) {
-        let (function, serial, first) =
-            (kernel.function, kernel.serial, self.arguments.len() as u32);
-        self.launches.push(Launch { function, serial, grid, workgroup, shared_bytes, first });
-    }
-
-    #[inline]
-    pub(crate) fn pass_words(&mut self, words: impl IntoIterator<Item = u64>) {
-        self.arguments.push(self.words.len() as u32);
-        self.words.extend(words);
-    }
-
-    #[inline]
-    pub(crate) fn pass_bytes(&mut self, bytes: &[u8]) {
-        self.pass_words(bytes.chunks(8).map(|chunk| {
-            let mut word = [0; 8];
-            match chunk.first_chunk::<4>() {
-                // A constant size compiles to a move, and nearly all scalars have this one.
-                Some(half) if chunk.len() == 4 => word[..4].copy_from_slice(half),
-                _ => word[..chunk.len()].copy_from_slice(chunk),
-            }
-            u64::from_ne_bytes(word)
-        }));
+        bytes: usize,
+    ) -> &mut [u8] {
+        let (function, serial, at) = (kernel.function, kernel.serial, self.arguments.len());
+        self.arguments.resize(at + bytes.next_multiple_of(8), 0);
+        let (start, bytes) = (at as u32, bytes as u32);
+        self.launches.push(Launch {
+            function,
+            serial,
+            grid,
+            workgroup,
+            shared_bytes,
+            start,
+            bytes,
+        });
+        &mut self.arguments[at..]
     }
 
     /// Lends a launch in the driver's form.
     #[inline]
     pub(crate) fn with<T>(&self, index: usize, work: impl FnOnce(&KernelNode) -> T) -> T {
-        let Launch { function, grid, workgroup, shared_bytes, first, .. } = self.launches[index];
-        let end = self.launches.get(index + 1).map_or(self.arguments.len(), |n| n.first as usize);
-        let mut pointers = SmallVec::<[*const c_void; 64]>::new();
-        let starts = self.arguments[first as usize..end].iter();
-        pointers.extend(starts.map(|&at| self.words[at as usize..].as_ptr().cast()));
-        let (parameters, extra) = (pointers.as_ptr(), std::ptr::null());
+        const END: *const c_void = std::ptr::null();
+        const BUFFER_POINTER: *const c_void = std::ptr::without_provenance(1);
+        const BUFFER_SIZE: *const c_void = std::ptr::without_provenance(2);
+        let Launch { function, grid, workgroup, shared_bytes, start, bytes, .. } =
+            self.launches[index];
+        let (block, bytes) = (self.arguments[start as usize..].as_ptr(), bytes as usize);
+        let options = [BUFFER_POINTER, block.cast(), BUFFER_SIZE, (&raw const bytes).cast(), END];
+        let parameters = std::ptr::null();
+        let extra = if bytes == 0 { parameters } else { options.as_ptr() };
         work(&KernelNode { function, grid, workgroup, shared_bytes, parameters, extra })
     }
 

@@ -63,24 +63,34 @@ impl Memory {
 
     /// Checks that kernels can reach both ends of the application's memory, since a kernel that
     /// faults takes the whole context with it.
-    pub(crate) fn wrap(context: &Context, address: Address, ends: [u64; 2]) -> Result<Self> {
+    pub(crate) fn wrap(
+        context: &Context,
+        address: Address,
+        ends: [u64; 2],
+        reaches_pageable: bool,
+    ) -> Result<Self> {
+        const MEMORY_TYPE: i32 = 2;
         const DEVICE_POINTER: i32 = 3;
-        let current = context.enter()?;
-        for end in ends.map(|offset| address.wrapping_add(offset)) {
+        let current = context.enter_to_launch()?;
+        let ask = |attribute, end| {
+            let (get, mut value) = (current.functions().cuPointerGetAttribute, 0);
             // SAFETY: the result is writable, and the driver takes any address.
-            match unsafe {
-                (current.functions().cuPointerGetAttribute)(&mut 0, DEVICE_POINTER, end)
-            } {
-                INVALID_VALUE => {
-                    return Err(Error::InvalidArgument(format!(
-                        "the device can't reach the {} bytes at {:#x}: they are not all CUDA \
-                         memory, were freed, or are on another device",
-                        ends[1] - ends[0] + 1,
-                        address.wrapping_add(ends[0])
-                    )));
-                }
-                status => current.check("cuPointerGetAttribute", status)?,
+            match unsafe { get(&mut value, attribute, end) } {
+                INVALID_VALUE => Ok(None),
+                status => current.check("cuPointerGetAttribute", status).map(|()| Some(value)),
             }
+        };
+        for end in ends.map(|offset| address.wrapping_add(offset)) {
+            let why = match ask(DEVICE_POINTER, end)? {
+                Some(on_device) if on_device == end => continue,
+                Some(_) => "it has them at the address that cuMemHostGetDevicePointer gives",
+                None if reaches_pageable && ask(MEMORY_TYPE, end)?.is_none() => continue,
+                None => "they are not all CUDA memory, were freed, or are on another device",
+            };
+            let (bytes, first) = (ends[1] - ends[0] + 1, address.wrapping_add(ends[0]));
+            return Err(Error::InvalidArgument(format!(
+                "the device can't reach the {bytes} bytes at {first:#x}: {why}"
+            )));
         }
         Ok(Self::Wrapped(address))
     }

@@ -2,6 +2,7 @@
 
 use crate::context::{Context, call};
 use crate::driver::Handle;
+use crate::launches::Layout;
 use crate::ptx::{self, Entry};
 use crate::unaligned;
 use maar_plugin_core::abi::MAAR_PARAMETER_BUFFER;
@@ -95,6 +96,7 @@ pub(crate) struct Kernel {
     pub(crate) function: Handle,
     /// Unlike the function's handle, it is never used again.
     pub(crate) serial: u64,
+    pub(crate) layout: Layout,
     most_threads: u32,
     registers: u32,
     workgroup: Option<[u32; 3]>,
@@ -116,13 +118,16 @@ impl Kernel {
             _ => u64::from(parameter.bytes),
         });
         let given: Vec<_> = given.collect();
-        if given != entry.parameters {
-            let declared = &entry.parameters;
+        let declared: Vec<_> = entry.parameters.iter().map(|at| at.end - at.start).collect();
+        if given != declared {
             return Err(invalid(&format!(
                 "takes parameters of {declared:?} bytes, and was given ones of {given:?}"
             )));
         }
-        Ok(Self { workgroup: entry.workgroup, ..Self::new(module, name)? })
+        let layout = Layout::new(&signature.parameters, &entry.parameters);
+        let layout =
+            layout.ok_or_else(|| invalid("takes more arguments than any driver allows"))?;
+        Ok(Self { workgroup: entry.workgroup, layout, ..Self::new(module, name)? })
     }
 
     pub(crate) fn new(module: &Arc<Module>, name: &str) -> Result<Self> {
@@ -143,6 +148,7 @@ impl Kernel {
             module: Arc::clone(module),
             function,
             serial: SERIALS.fetch_add(1, Relaxed),
+            layout: Layout::default(),
             most_threads: get(MAX_THREADS_PER_BLOCK)?,
             registers: get(NUM_REGS)?,
             workgroup: None,

@@ -37,7 +37,6 @@ pub(crate) struct Progress {
 struct State {
     stream: Handle,
     /// Whether the application was capturing the stream into a graph when it was last used.
-    /// Asking after an event would then spoil the capture.
     capturing: bool,
     submitted: Ticket,
     /// Events that are not known to be complete, each with the last batch before it.
@@ -60,6 +59,17 @@ impl Progress {
 
     pub(crate) fn stream(&self) -> Handle {
         self.state.lock().stream
+    }
+
+    /// Whether the application is capturing the stream into a graph now.
+    pub(crate) fn is_captured(&self) -> Result<bool> {
+        let stream = self.stream();
+        Ok(!DEFAULT_STREAMS.contains(&stream) && is_capturing(&self.context.enter()?, stream)?)
+    }
+
+    pub(crate) fn capture_is_spoiled(&self, current: &Current) -> bool {
+        const INVALIDATED: i32 = 2;
+        capture_status(current, self.stream()).is_ok_and(|status| status == INVALIDATED)
     }
 
     /// # Safety
@@ -127,7 +137,7 @@ impl Progress {
 
     pub(crate) fn poll(&self) -> Result<Ticket> {
         let mut state = self.state.lock();
-        if !state.pending.is_empty() && !state.capturing {
+        if !state.pending.is_empty() {
             self.retire_events(&mut state, &self.context.enter()?)?;
         }
         Ok(self.completed.load(Acquire))
@@ -225,10 +235,16 @@ impl State {
 
 #[inline]
 fn is_capturing(current: &Current, stream: Handle) -> Result<bool> {
+    Ok(capture_status(current, stream)? != 0)
+}
+
+/// A `CUstreamCaptureStatus`.
+#[inline]
+fn capture_status(current: &Current, stream: Handle) -> Result<i32> {
     let mut status = 0;
     if !DEFAULT_STREAMS.contains(&stream) {
         // SAFETY: the result is writable, and the promise of `set_stream`.
         unsafe { call!(current, cuStreamIsCapturing(stream, &mut status)) }?;
     }
-    Ok(status != 0)
+    Ok(status)
 }

@@ -1,16 +1,16 @@
 //! Reads how a PTX entry must be launched.
 //!
-//! The driver copies as many bytes from each argument as the entry declares, without knowing how
-//! many there are, so a wrong list must never reach it.
+//! The driver takes a block of arguments on trust, so a wrong list must never reach it.
 
 #![forbid(unsafe_code)]
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Entry {
-    /// The size of each `.param`.
-    pub(crate) parameters: Vec<u64>,
+    /// Where each `.param` lies in a launch's block of arguments.
+    pub(crate) parameters: Vec<Range<u64>>,
     /// The one workgroup that its `.reqntid` allows.
     pub(crate) workgroup: Option<[u32; 3]>,
 }
@@ -39,7 +39,12 @@ fn entry(head: &[&str]) -> Option<Entry> {
     if let ["(", rest @ ..] = head {
         let list = &rest[..rest.iter().position(|&token| token == ")")?];
         let declarations = list.split(|&token| token == ",").filter(|tokens| !tokens.is_empty());
-        entry.parameters = declarations.map(parameter_bytes).collect::<Option<_>>()?;
+        for declaration in declarations {
+            let (bytes, alignment) = parameter(declaration)?;
+            let end = entry.parameters.last().map_or(0, |last| last.end);
+            let start = end.checked_next_multiple_of(alignment)?;
+            entry.parameters.push(start..start.checked_add(bytes)?);
+        }
     }
     if let Some(at) = head.iter().position(|&token| token == ".reqntid") {
         let numbers = head[at + 1..].iter().filter(|&&token| token != ",");
@@ -49,13 +54,19 @@ fn entry(head: &[&str]) -> Option<Entry> {
     Some(entry)
 }
 
-fn parameter_bytes(tokens: &[&str]) -> Option<u64> {
-    let mut bytes = tokens.iter().find_map(|token| type_bytes(token))?;
+/// Its size and its alignment.
+fn parameter(tokens: &[&str]) -> Option<(u64, u64)> {
+    let lanes = tokens.iter().find_map(|token| token.strip_prefix(".v")?.parse().ok());
+    let scalar = tokens.iter().find_map(|token| type_bytes(token))?;
+    let element = scalar.checked_mul(lanes.unwrap_or(1))?;
+    let mut bytes = element;
     for pair in tokens.windows(2).filter(|pair| pair[0] == "[") {
         bytes = bytes.checked_mul(number(pair[1])?)?;
     }
-    let lanes = tokens.iter().find_map(|token| token.strip_prefix(".v")?.parse().ok());
-    bytes.checked_mul(lanes.unwrap_or(1))
+    // After `.ptr`, an alignment is that of what it points to.
+    let mut own = tokens.windows(2).take_while(|pair| pair[0] != ".ptr");
+    let stated = own.find(|pair| pair[0] == ".align").map_or(Some(1), |pair| number(pair[1]))?;
+    Some((bytes, stated.max(element)))
 }
 
 fn type_bytes(token: &str) -> Option<u64> {
@@ -121,18 +132,21 @@ mod tests {
             .param .align 2 .b8 half[2], .param.s16 c, .param .align 4 .b32 table[0x10][2]
         ) .reqntid 8, 4 .minnctapersm 2
         { ret; }
-        .entry later(.param .u32 a) { ret; }
+        .entry later(.param .u32 a, .param .u64 .ptr .align 32 b, .param .align 32 .b8 c[1])
+        { ret; }
         .entry bare { ret; }
         .entry empty() { ret; }
         .entry texture(.param .texref t) { ret; }
     "#;
+    const MIXED: [Range<u64>; 5] = [0..8, 8..12, 12..14, 14..16, 16..144];
 
     #[test]
-    fn each_entry_gives_its_parameters_sizes() {
+    fn each_entry_gives_its_parameters_places() {
         let entries = entries(TEXT);
-        let mixed = Entry { parameters: vec![8, 4, 2, 2, 128], workgroup: Some([8, 4, 1]) };
+        let mixed = Entry { parameters: MIXED.into(), workgroup: Some([8, 4, 1]) };
         assert_eq!(entries["mixed"], Some(mixed));
-        assert_eq!(entries["later"], Some(Entry { parameters: vec![4], workgroup: None }));
+        let later = Entry { parameters: vec![0..4, 8..16, 32..33], workgroup: None };
+        assert_eq!(entries["later"], Some(later));
         assert_eq!(entries["bare"], Some(Entry::default()));
         assert_eq!(entries["empty"], Some(Entry::default()));
         assert_eq!(entries["texture"], None);
@@ -143,7 +157,7 @@ mod tests {
     fn text_that_is_cut_anywhere_gives_no_wrong_list() {
         for (at, _) in TEXT.char_indices() {
             if let Some(Some(entry)) = entries(&TEXT[..at]).get("mixed") {
-                assert!(entry.parameters.is_empty() || entry.parameters == [8, 4, 2, 2, 128]);
+                assert!(entry.parameters.is_empty() || entry.parameters == MIXED);
             }
         }
     }

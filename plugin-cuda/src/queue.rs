@@ -8,7 +8,7 @@ use crate::graphs::Graphs;
 use crate::launches::Launches;
 use crate::progress::Progress;
 use crate::timestamps::Timestamps;
-use maar_plugin_core::abi::{MAAR_PARAMETER_BUFFER, Region};
+use maar_plugin_core::abi::Region;
 use maar_plugin_core::*;
 use std::sync::Arc;
 
@@ -68,9 +68,7 @@ impl Queue {
         let turn = progress.begin(current, ticket, watched)?;
         let (stream, capturing) = (turn.stream, turn.capturing);
         if capturing && across {
-            let text = "a copy to or from the host can't be captured into a CUDA graph; put the \
-                        buffers on the device first";
-            return Err(Error::Unsupported(text.into()));
+            return Err(uncapturable());
         }
         let timed = batch.timed && !capturing;
         if timed {
@@ -79,11 +77,17 @@ impl Queue {
         let submitted = Submitted::default();
         let mut sender =
             Sender { queue: self, current, stream, capturing, batch, resources, log, submitted };
-        sender.send_all(timed.then_some(ticket)).map_err(|error| match error {
+        match sender.send_all(timed.then_some(ticket)) {
+            // Nothing captured will run, as `cuStreamEndCapture` tells the application.
+            Err(Error::Driver(text)) if capturing && progress.capture_is_spoiled(current) => {
+                tracing::warn!("the application's capture is invalid: {text}");
+            }
             // The core would send a command that the driver refuses again, for ever.
-            Error::Driver(text) | Error::InvalidProgram(text) => Error::DeviceLost(text),
-            error => error,
-        })?;
+            Err(Error::Driver(text) | Error::InvalidProgram(text)) => {
+                return Err(Error::DeviceLost(text));
+            }
+            outcome => outcome?,
+        }
         let submitted = sender.submitted;
         self.sent = 0;
         progress.end(current, ticket, turn).map_err(lost)?;
@@ -148,20 +152,11 @@ impl Sender<'_> {
     fn add_dispatch(&mut self, dispatch: &Dispatch) {
         let (launches, resources) = (&mut self.queue.launches, self.resources);
         let &Dispatch { pipeline, grid, workgroup, shared_bytes, .. } = dispatch;
-        launches.begin(resources.pipeline(pipeline), grid, workgroup, shared_bytes);
-        let (bindings, scalars) = (self.batch.bindings(dispatch), self.batch.scalars(dispatch));
-        let mut addresses = bindings
-            .iter()
-            .map(|bound| resources.memory(bound.place.memory).address().wrapping_add(bound.origin));
-        for parameter in &resources.signature(pipeline).parameters {
-            match parameter.kind {
-                MAAR_PARAMETER_BUFFER => launches.pass_words(addresses.next()),
-                _ => {
-                    let start = parameter.location as usize;
-                    launches.pass_bytes(&scalars[start..start + parameter.bytes as usize]);
-                }
-            }
-        }
+        let kernel = resources.pipeline(pipeline);
+        let block = launches.add(kernel, grid, workgroup, shared_bytes, kernel.layout.bytes);
+        let address = |b: &Bound| resources.memory(b.place.memory).address().wrapping_add(b.origin);
+        let addresses = self.batch.bindings(dispatch).iter().map(address);
+        kernel.layout.fill(block, addresses, self.batch.scalars(dispatch));
     }
 
     fn send_launches(&mut self) -> Result<()> {
@@ -246,6 +241,12 @@ impl Sender<'_> {
         let reach = |id| self.resources.memory(id).reach(self.current);
         Ok([reach(source)?, reach(target)?])
     }
+}
+
+pub(crate) fn uncapturable() -> Error {
+    let text = "a copy to or from the host can't be captured into a CUDA graph; put the buffers on \
+                the device first";
+    Error::Unsupported(text.into())
 }
 
 fn crosses_bus(source: MemoryId, target: MemoryId) -> bool {

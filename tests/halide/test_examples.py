@@ -35,6 +35,28 @@ def test_a_program_that_holds_the_stock_runtime_is_told_so(module_maar, link):
     assert "own Vulkan runtime" in module_maar.command(link("stock", "stock.cpp")).stderr
 
 
+@pytest.mark.parametrize("api", ["vulkan", "cuda"])
+def test_a_library_that_is_loaded_after_maar_may_bring_the_context(module_maar, link, objects, api):
+    (module_maar.scratch / "late.cpp").write_text(
+        f"""#include "HalideBuffer.h"
+        static int calls;
+        extern "C" const halide_device_interface_t *halide_{api}_device_interface();
+        extern "C" int halide_{api}_acquire_context() {{ return calls++, -1; }}
+        extern "C" int asked() {{
+            halide_set_error_handler([](void *, const char *text) {{ puts(text); }});
+            Halide::Runtime::Buffer<int>(4).device_malloc(halide_{api}_device_interface());
+            return calls;
+        }}"""
+    )
+    library = link(f"{api}.so", "-shared", "-fPIC", "late.cpp", *objects)
+    script = f"""
+        import ctypes, maar
+        maar.install()
+        assert ctypes.CDLL({str(library)!r}).asked() > 0
+    """
+    assert "acquire_context failed" in module_maar.python(script, preload=False).stdout
+
+
 def test_a_library_with_a_runtime_of_its_own_gets_its_errors_there(module_maar, link, objects):
     """As in a Python extension module, whose symbols Maar can't see when it is loaded."""
     library = link("library.so", "-shared", *objects)

@@ -33,8 +33,10 @@ impl Call {
     }
 
     pub(crate) fn upload(&self, buffer: &mut HalideBuffer) -> Result<()> {
+        // Halide marks some buffers that have only a device side as dirty on the host.
+        let only_on_device = buffer.device != 0 && buffer.host.is_null();
         self.allocate(buffer)?;
-        self.update(buffer, true)
+        if only_on_device { Ok(()) } else { self.update(buffer, true) }
     }
 
     pub(crate) fn download(&self, buffer: &HalideBuffer) -> Result<()> {

@@ -38,14 +38,14 @@ impl Open {
 struct Seat {
     /// Calls read it. Closing, and an application that borrows the queue, write it.
     gate: RwLock<Option<Open>>,
-    /// The serial number of its device, or 0.
-    serial: AtomicU64,
     /// The thread that has borrowed the queue, or 0.
     borrower: AtomicUsize,
 }
 
 pub(crate) struct Devices {
     seats: [Seat; MOST_DEVICES],
+    /// The serial number of each seat's device, or 0. Apart, because CUDA reads all at each launch.
+    serials: [AtomicU64; MOST_DEVICES],
     /// For each requested number from -1 on, the serial number that served it last.
     served: [AtomicU64; MOST_DEVICES + 1],
     known: Mutex<Known>,
@@ -80,13 +80,9 @@ fn this_thread() -> usize {
 impl Devices {
     pub(crate) const fn new() -> Self {
         Self {
-            seats: [const {
-                Seat {
-                    gate: RwLock::new(None),
-                    serial: AtomicU64::new(0),
-                    borrower: AtomicUsize::new(0),
-                }
-            }; MOST_DEVICES],
+            seats: [const { Seat { gate: RwLock::new(None), borrower: AtomicUsize::new(0) } };
+                MOST_DEVICES],
+            serials: [const { AtomicU64::new(0) }; MOST_DEVICES],
             served: [const { AtomicU64::new(0) }; MOST_DEVICES + 1],
             known: Mutex::new(Known { openings: 0, own: Vec::new(), native: Vec::new() }),
         }
@@ -94,11 +90,11 @@ impl Devices {
 
     #[inline]
     pub(crate) fn is_open(&self, serial: u64) -> bool {
-        serial != 0 && self.seats[seat_of(serial)].serial.load(Acquire) == serial
+        serial != 0 && self.serials[seat_of(serial)].load(Acquire) == serial
     }
 
     pub(crate) fn serials(&self) -> impl Iterator<Item = u64> {
-        self.seats.iter().map(|seat| seat.serial.load(Acquire)).filter(|&serial| serial != 0)
+        self.serials.iter().map(|serial| serial.load(Acquire)).filter(|&serial| serial != 0)
     }
 
     /// Keeps a device open, unless it is closed already.
@@ -161,21 +157,21 @@ impl Devices {
         let Some(open) = gate.take_if(|open| open.serial == serial && ready(open)) else {
             return Ok(());
         };
-        seat.serial.store(0, Release);
+        self.serials[seat_of(serial)].store(0, Release);
         open.device.close()
     }
 
     fn seat(&self, known: &mut Known, device: Device, adopted: bool) -> Result<u64> {
         known.own.retain(|&(_, serial)| self.is_open(serial));
         known.native.retain(|&(_, serial)| self.is_open(serial));
-        let Some(at) = self.seats.iter().position(|seat| seat.serial.load(Acquire) == 0) else {
+        let Some(at) = self.serials.iter().position(|serial| serial.load(Acquire) == 0) else {
             bail!("{MOST_DEVICES} devices are open; release one with halide_device_release");
         };
         known.openings += 1;
         let serial = known.openings * MOST_DEVICES as u64 + at as u64;
         let (released, programs) = Default::default();
         *self.seats[at].gate.write() = Some(Open { device, serial, adopted, released, programs });
-        self.seats[at].serial.store(serial, Release);
+        self.serials[at].store(serial, Release);
         Ok(serial)
     }
 

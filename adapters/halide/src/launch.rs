@@ -188,13 +188,7 @@ impl Arguments {
                 bail!("argument {i}, a scalar of {bytes} bytes, is not one that it takes");
             };
             // SAFETY: the caller's promise.
-            let value = unsafe { std::slice::from_raw_parts(value.cast::<u8>(), bytes) };
-            let place = &mut self.scalars[member.offset as usize..];
-            match bytes {
-                // A constant size compiles to a move, and nearly all scalars have this one.
-                4 => place[..4].copy_from_slice(&value[..4]),
-                _ => place[..bytes].copy_from_slice(value),
-            }
+            unsafe { copy_scalar(value, bytes, &mut self.scalars[member.offset as usize..]) };
         }
         // After Halide 21 each buffer has a member for the index at which its crop starts. They
         // stay 0, since a crop's binding starts at its first element.
@@ -202,6 +196,20 @@ impl Arguments {
             bail!("its launch has too few arguments, or too many");
         }
         Ok(())
+    }
+}
+
+/// # Safety
+/// `value` points to that many bytes.
+#[inline]
+pub(crate) unsafe fn copy_scalar(value: *const c_void, bytes: usize, place: &mut [u8]) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match place.first_chunk_mut::<4>() {
+            // Nearly all scalars have this size, for which a move beats a call of `memcpy`.
+            Some(word) if bytes == 4 => *word = value.cast::<u32>().read_unaligned().to_ne_bytes(),
+            _ => place[..bytes].copy_from_slice(std::slice::from_raw_parts(value.cast(), bytes)),
+        }
     }
 }
 

@@ -36,12 +36,24 @@ impl Library {
 
     /// The library, other than Maar's, that defines a symbol, even if its symbols are not global.
     pub(crate) fn defining(name: &CStr) -> Option<Self> {
+        Self::find(name, |_| true)
+    }
+
+    /// The program or library with its own version of a function of Halide's runtime. One that
+    /// defines `stock` too just holds that runtime.
+    pub(crate) fn overriding(name: &CStr, stock: &CStr) -> Option<Self> {
+        let has = |library: Self, name| library.symbol(name).is_some_and(|at| !is_in_maar(at));
+        let global = (has(Self::GLOBAL, name) && !has(Self::GLOBAL, stock)).then_some(Self::GLOBAL);
+        global.or_else(|| Self::find(name, |library| !has(library, stock)))
+    }
+
+    fn find(name: &CStr, wanted: impl Fn(Self) -> bool) -> Option<Self> {
         let mut paths = Vec::<CString>::new();
         // SAFETY: the loader gives each object a name.
         each_object(|object| paths.push(unsafe { CStr::from_ptr(object.dlpi_name) }.into()));
         paths.iter().find_map(|path| {
             let library = Self::open(path, 0)?;
-            let address = library.symbol(name).filter(|&address| !is_in_maar(address));
+            let address = library.symbol(name).filter(|&at| !is_in_maar(at) && wanted(library));
             let found = address.and_then(|address| Self::containing(address.as_ptr()));
             // SAFETY: it gives back the reference taken above.
             unsafe { libc::dlclose(library.0) };

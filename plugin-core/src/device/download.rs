@@ -21,6 +21,7 @@ impl<B: Backend> Device<B> {
         target: *mut u8,
         region: &Region,
     ) -> Result<()> {
+        self.backend.admit_host_copy()?;
         let from = source.place.memory;
         // A device may rewrite the rest of a word, which another host thread could be writing.
         if let Some((host, offset)) = state.registered(target, region.target_span())

@@ -77,7 +77,8 @@ impl<B: Backend> Device<B> {
         // Wrapped memory may be another name for any shared memory.
         let may_alias = from != to
             && (from.kind == MemoryKind::Wrapped || to.kind == MemoryKind::Wrapped)
-            && [source, target].iter().all(|b| state.allocations[b.allocation].shared);
+            && [source, target].iter().all(|b| state.allocations[b.allocation].shared)
+            && !self.are_apart(from, to, &region);
         holding(&mut state, &[source, target], |state| {
             let between = (overlap || may_alias)
                 .then(|| self.take_block(state, region.bytes()))
@@ -98,6 +99,17 @@ impl<B: Backend> Device<B> {
         })?;
         self.recorded(&mut state);
         Ok(())
+    }
+
+    /// Whether the addresses of a copy's two sides show that they don't meet.
+    fn are_apart(&self, from: MemoryId, to: MemoryId, region: &Region) -> bool {
+        let resources = self.resources.read();
+        let range = |memory, span: std::ops::Range<i64>| {
+            let base = self.backend.address(resources.memory(memory))?;
+            Some(base.checked_add_signed(span.start)?..base.checked_add_signed(span.end)?)
+        };
+        let sides = range(from, region.source_span()).zip(range(to, region.target_span()));
+        sides.is_some_and(|(from, to)| from.end <= to.start || to.end <= from.start)
     }
 
     pub(crate) fn fill(

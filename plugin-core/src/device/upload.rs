@@ -20,6 +20,7 @@ impl<B: Backend> Device<B> {
         target: Buffer,
         region: &Region,
     ) -> Result<()> {
+        self.backend.admit_host_copy()?;
         let zeros_skipped = state.skip_zeros_under(target, region);
         // SAFETY: the caller's promise.
         let outcome = unsafe { self.route_upload(state, source, target, region) };

@@ -256,6 +256,68 @@ CASE(a_handler_that_fails_is_reported) {
     EXPECT(one_step(source, target) == 0 && holds(target, 7));
 }
 
+CASE(a_handler_may_make_its_stream_when_it_is_asked) {
+    halide_set_cuda_get_stream([](void *, Handle context, Handle *stream) {
+        EXPECT(current_context() == context);
+        if (!own_stream) own_stream = new_stream();
+        return *stream = own_stream, 0;
+    });
+    repeat(one_step, 1);
+    EXPECT(own_stream && current_context() == nullptr);
+}
+
+CASE(a_failed_acquire_is_released_too) {
+    lend(primary_context());
+    halide_set_cuda_acquire_context([](void *, Handle *, bool) { return acquired++, -7; });
+    EXPECT(filled(0).device_malloc(cuda()) != 0 && said("code -7") && acquired == released);
+}
+
+// The application captures its stream into a graph, after one call that it waited for itself.
+struct Capture {
+    In in{primary_context()};
+    Words source = filled(1), target = filled(0);
+    Handle graph;
+
+    Capture() {
+        lend(in.context);
+        own_stream = new_stream();
+        EXPECT(four_steps(source, target) == 0);
+        CUDA(cuStreamSynchronize, own_stream);
+        CUDA(cuStreamBeginCapture_v2, own_stream, 0);
+    }
+
+    bool ends_well() { return driver("cuStreamEndCapture", own_stream, &graph) == 0; }
+
+    bool replays() {
+        Handle executable;
+        CUDA(cuGraphInstantiateWithFlags, &executable, graph, uint64_t(0));
+        fill_late(address(source), 3, own_stream);
+        CUDA(cuGraphLaunch, executable, own_stream);
+        return peek(address(target), own_stream) == after(4, 3);
+    }
+};
+
+CASE(a_capture_may_be_long_and_may_allocate) {
+    Capture capture;
+    for (int i = 0; i < 100; i++) EXPECT(four_steps(capture.source, capture.target) == 0);
+    EXPECT(Words(20 << 20).device_malloc(cuda()) == 0 && capture.ends_well() && capture.replays());
+}
+
+CASE(an_upload_is_refused_during_a_capture_and_leaves_nothing_behind) {
+    Capture capture;
+    EXPECT(four_steps(filled(9), capture.target) != 0 && said("can't be captured"));
+    EXPECT(four_steps(capture.source, capture.target) == 0 && capture.ends_well() && capture.replays());
+}
+
+CASE(work_goes_on_after_the_application_spoils_its_capture) {
+    Capture capture;
+    uint64_t memory;
+    EXPECT(driver("cuMemAlloc_v2", &memory, bytes) != 0);
+    four_steps(capture.source, capture.target);
+    EXPECT(!capture.ends_well());
+    repeat(four_steps, 4);
+}
+
 // Pointers.
 
 CASE(the_applications_memory_is_used_in_place_and_never_freed) {
@@ -278,6 +340,36 @@ CASE(simulated_devices_refuse_a_pointer_that_they_cannot_reach) {
     Words source = wrapping(0x1000), target(words);
     EXPECT(one_step(source, target) != 0 && said("can't reach the 4096 bytes at 0x1000"));
     repeat(one_step, 1);
+}
+
+CASE(simulated_memory_of_another_device_is_refused_though_pageable_memory_is_not) {
+    setenv("SIMULATED_CORES", "8 8", 1), setenv("SIMULATED_PAGEABLE", "1", 1);
+    In in(primary_context(1));
+    Words source = wrapping(device_memory()), target(words);
+    EXPECT(one_step(source, target) != 0 && said("on another device"));
+    repeat(one_step, 1);
+    setenv("SIMULATED_IDLE", "1", 1);
+    EXPECT(one_step(wrapping(uint64_t(target.data())), target) == 0);
+}
+
+CASE(wrapped_memory_is_copied_through_a_third_only_where_it_overlaps) {
+    In in(primary_context());
+    const uint64_t memory = device_memory(2 * bytes);
+    fill_late(memory, 5, nullptr);
+    Words source = wrapping(memory), target(words);
+    EXPECT(halide_buffer_copy(nullptr, source, cuda(), wrapping(memory + bytes)) == 0);
+    EXPECT(counter("copies") == 1 && counter("pooled_bytes") == 0 && peek(memory + bytes) == 5);
+    EXPECT(halide_buffer_copy(nullptr, source, cuda(), wrapping(memory + 4)) == 0 && counter("copies") == 3);
+    // It has no host side for this flag to speak of.
+    source.set_host_dirty();
+    EXPECT(one_step(source, target) == 0 && holds(target, after(1, 5)));
+}
+
+CASE(a_crop_made_in_c_is_as_dirty_as_its_parent) {
+    Words parent = filled(0), crop(parent.data() + 16, 16);
+    crop.set_min(16);
+    EXPECT(one_step(filled(1), parent) == 0 && halide_device_crop(nullptr, parent, crop) == 0);
+    EXPECT(holds(crop, 7) && halide_device_release_crop(nullptr, crop) == 0);
 }
 
 CASE(a_crop_is_its_parents_address_plus_an_offset) {

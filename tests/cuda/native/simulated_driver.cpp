@@ -5,7 +5,7 @@
 // kernel, and takes every other kernel for one of generate.py.
 //
 // SIMULATED_CORES lists its devices' core counts. SIMULATED_INIT is the result of cuInit. With
-// SIMULATED_IDLE, other kernels do nothing.
+// SIMULATED_IDLE, other kernels do nothing. With SIMULATED_PAGEABLE, kernels reach all host memory.
 #include <algorithm>
 #include <cstdint>
 #include <cstdio>
@@ -18,6 +18,7 @@
 #include <mutex>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #define CHECK(condition) \
@@ -38,8 +39,13 @@ struct Stream {
     std::deque<Work> waiting;
     uint64_t queued = 0, done = 0;
     bool destroyed = false;
+    enum { none, active, spoiled } capture = none;
+    std::vector<Work> captured;
 
-    void add(Work work) { queued++, waiting.push_back(std::move(work)); }
+    void add(Work work) {
+        if (capture) return captured.push_back(std::move(work));
+        queued++, waiting.push_back(std::move(work));
+    }
     void run_to(uint64_t count) {
         for (; done < count; done++, waiting.pop_front()) waiting.front()();
     }
@@ -84,6 +90,8 @@ struct Driver {
     std::deque<Context> contexts;
     std::vector<Stream *> streams;
     std::map<Address, size_t> memory;
+    // Of device memory, by its start.
+    std::map<Address, int> owners;
     int fault = 0, objects = 0, last_registers = 0;
 } &driver = *new Driver;
 
@@ -94,6 +102,17 @@ thread_local struct {
     bool empty() { return depth == 0; }
     Context *&back() { return all[depth - 1]; }
 } current;
+
+thread_local int capture_mode;
+
+// Whether a query or an allocation is refused, and spoils a capture, as in the global mode.
+bool spoils_capture() {
+    bool spoils = false;
+    for (Stream *stream : driver.streams) {
+        if (stream->capture && capture_mode != 2) stream->capture = Stream::spoiled, spoils = true;
+    }
+    return spoils;
+}
 
 Stream *new_stream() { return driver.streams.emplace_back(new Stream); }
 
@@ -134,6 +153,7 @@ int allocate(Address *start, size_t bytes) {
 int forget(Address start) {
     finish_all();
     CHECK(driver.memory.erase(start));
+    driver.owners.erase(start);
     return 0;
 }
 
@@ -141,17 +161,20 @@ Work work_of(const Node &node) {
     const unsigned threads = node.workgroup[0] * node.workgroup[1] * node.workgroup[2];
     CHECK(threads * node.function->registers <= 65536);
     CHECK(int(node.shared_bytes) <= node.function->dynamic_shared);
-    const auto get = [&](int index, auto value) {
-        return std::memcpy(&value, node.parameters[index], sizeof value), value;
+    CHECK(!node.parameters && node.extra[0] == (void *)1 && node.extra[2] == (void *)2 && !node.extra[4]);
+    const Address block = Address(node.extra[1]);
+    const auto get = [&](size_t offset, auto value) {
+        CHECK(offset + sizeof value <= *static_cast<size_t *>(node.extra[3]));
+        return std::memcpy(&value, block + offset, sizeof value), value;
     };
     const bool is_copy = node.function->name == "maar_copy";
     CHECK(is_copy || !node.function->loads_vectors || get(0, uint64_t()) % 16 == 0);
     if (node.function->name == "faults") return [] { driver.fault = 700; };
     if (is_copy) {
-        const auto *list = static_cast<int64_t *>(node.parameters[5]);
-        const std::vector<int64_t> dimensions(list, list + 3 * get(4, 0u));
-        return [=, source = get(0, Address()), target = get(1, Address()), count = get(2, 0u),
-                unit = get(3, 0u)] {
+        const auto *list = reinterpret_cast<int64_t *>(block + 32);
+        const std::vector<int64_t> dimensions(list, list + 3 * get(24, 0u));
+        return [=, source = get(0, Address()), target = get(8, Address()), count = get(16, 0u),
+                unit = get(20, 0u)] {
             for (uint64_t index = 0; index < count; index++) {
                 Address from = source, to = target;
                 for (uint64_t d = 0, rest = index; d < dimensions.size(); d += 3) {
@@ -165,7 +188,7 @@ Work work_of(const Node &node) {
         };
     }
     if (node.function->name.find("_kernel_") != 0 || std::getenv("SIMULATED_IDLE")) return [] {};
-    return [source = get(0, (uint32_t *)0), target = get(1, (uint32_t *)0)] {
+    return [source = get(0, (uint32_t *)0), target = get(8, (uint32_t *)0)] {
         CHECK(known(Address(source), 4096) && known(Address(target), 4096));
         for (int i = 0; i < 1024; i++) target[i] = source[i] * 5 + 2;
     };
@@ -211,7 +234,7 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
     std::map<int, int> values = {
         {1, 1024},  {2, 1024},  {3, 1024},     {4, 64},      {5, INT32_MAX},
         {6, 65535}, {7, 65535}, {8, 48 << 10}, {10, 32},     {16, driver.cores[device]},
-        {75, 8},    {76, device}, {97, 100 << 10},
+        {75, 8},    {76, device}, {97, 100 << 10}, {88, !!std::getenv("SIMULATED_PAGEABLE")},
     };
     return *value = values[attribute], 0;
 }
@@ -241,7 +264,12 @@ int cuCtxGetCurrent(Context **context) { return *context = current.empty() ? 0 :
 int cuCtxGetDevice(int *device) { ENTER; return *device = current.back()->device, 0; }
 
 int cuMemGetInfo_v2(size_t *free, size_t *total) { ENTER; return *free = *total = 4ull << 30, 0; }
-int cuMemAlloc_v2(Address *start, size_t bytes) { ENTER; return allocate(start, bytes); }
+int cuMemAlloc_v2(Address *start, size_t bytes) {
+    ENTER;
+    const int status = spoils_capture() ? 900 : allocate(start, bytes);
+    if (!status) driver.owners[*start] = current.back()->device;
+    return status;
+}
 int cuMemHostAlloc(Address *start, size_t bytes, unsigned) { ENTER; return allocate(start, bytes); }
 int cuMemFree_v2(Address start) { ENTER; return forget(start), std::free(start), 0; }
 int cuMemFreeHost(Address start) { return cuMemFree_v2(start); }
@@ -256,8 +284,12 @@ int cuMemHostGetDevicePointer_v2(Address *address, Address start, unsigned) {
     ENTER;
     return *address = start, !known(start, 1);
 }
-int cuPointerGetAttribute(Address *address, int, Address start) {
-    return cuMemHostGetDevicePointer_v2(address, start, 0);
+int cuPointerGetAttribute(Address *value, int attribute, Address start) {
+    ENTER;
+    if (!known(start, 1)) return 1;
+    const auto owner = driver.owners.find(std::prev(driver.memory.upper_bound(start))->first);
+    const bool foreign = owner != driver.owners.end() && owner->second != current.back()->device;
+    return *value = start, attribute == 3 && foreign;
 }
 
 int cuMemcpyAsync(Address target, Address source, size_t bytes, Stream *stream) {
@@ -308,9 +340,10 @@ int cuFuncGetAttribute(int *value, int attribute, Function *function) {
 }
 int cuFuncSetAttribute(Function *function, int, int bytes) { return function->dynamic_shared = bytes, 0; }
 int cuLaunchKernel(Function *function, unsigned x, unsigned y, unsigned z, unsigned i, unsigned j,
-                   unsigned k, unsigned shared_bytes, Stream *stream, void **parameters, void **) {
+                   unsigned k, unsigned shared_bytes, Stream *stream, void **list, void **extra) {
     ENTER;
-    return stream_of(stream).add(work_of({function, {x, y, z}, {i, j, k}, shared_bytes, parameters, 0})), 0;
+    if (stream_of(stream).capture == Stream::spoiled) return 901;
+    return stream_of(stream).add(work_of({function, {x, y, z}, {i, j, k}, shared_bytes, list, extra})), 0;
 }
 
 int cuGraphCreate(Graph **graph, unsigned) { ENTER; return driver.objects++, *graph = new Graph, 0; }
@@ -342,8 +375,16 @@ int cuStreamSynchronize(Stream *handle) {
     Stream &stream = stream_of(handle);
     return stream.run_to(stream.queued), driver.fault;
 }
-int cuStreamQuery(Stream *stream) { return cuStreamSynchronize(stream); }
-int cuStreamIsCapturing(Stream *stream, int *status) { ENTER; return stream_of(stream), *status = 0; }
+int cuStreamQuery(Stream *stream) { ENTER; return spoils_capture() ? 900 : cuStreamSynchronize(stream); }
+int cuStreamIsCapturing(Stream *stream, int *status) { ENTER; return *status = stream_of(stream).capture, 0; }
+int cuThreadExchangeStreamCaptureMode(int *mode) { return std::swap(*mode, capture_mode), 0; }
+int cuStreamBeginCapture_v2(Stream *stream, int) { ENTER; return stream->capture = Stream::active, 0; }
+int cuStreamEndCapture(Stream *stream, Graph **graph) {
+    ENTER;
+    Graph captured = std::exchange(stream->captured, {});
+    if (std::exchange(stream->capture, Stream::none) == Stream::spoiled) return 901;
+    return driver.objects++, *graph = new Graph(captured), 0;
+}
 int cuStreamWaitEvent(Stream *stream, Event *event, unsigned) {
     ENTER;
     return stream_of(stream).add([at = *event] { at.stream->run_to(at.count); }), 0;
@@ -358,6 +399,7 @@ int cuEventRecord(Event *event, Stream *handle) {
 }
 int cuEventQuery(Event *event) {
     ENTER;
+    if (spoils_capture()) return 900;
     return event->stream->run_to(event->count), driver.fault;
 }
 int cuEventElapsedTime(float *ms, Event *start, Event *end) {

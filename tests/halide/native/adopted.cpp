@@ -15,10 +15,10 @@ static bool watch_submits;
 int halide_vulkan_acquire_context(void *, halide_vulkan_memory_allocator **, VkInstance *instance,
                                   VkDevice *device, VkPhysicalDevice *physical_device, VkQueue *queue,
                                   uint32_t *family, VkDebugUtilsMessengerEXT *, bool) {
+    lock.lock();
     if (app == nullptr) {
         return -77;
     }
-    lock.lock();
     EXPECT(!watch_submits || counter("submits") == submits_at_release);
     *instance = app->instance, *device = app->device, *physical_device = app->physical_device;
     *queue = app->queue, *family = app->family;
@@ -26,7 +26,7 @@ int halide_vulkan_acquire_context(void *, halide_vulkan_memory_allocator **, VkI
 }
 
 int halide_vulkan_release_context(void *, VkInstance, VkDevice device, VkQueue, VkDebugUtilsMessengerEXT) {
-    EXPECT(device == app->device);
+    EXPECT(device == (app ? app->device : nullptr));
     if (watch_submits) {
         submits_at_release = counter("submits");
     }
@@ -88,7 +88,7 @@ CASE(buffers_copy_between_two_logical_devices) {
 }
 
 CASE(a_failure_to_acquire_is_reported_with_its_code) {
-    EXPECT(!works() && said("acquire_context") && said("-77"));
+    EXPECT(!works() && said("acquire_context") && said("-77") && lock.try_lock());
 }
 
 int main(int argc, char **argv) {

@@ -11,9 +11,9 @@ use crate::loader::{Address, Library, function, is_in_maar};
 use maar_plugin_abi::MaarNativeDevice;
 use parking_lot::Mutex;
 use std::ffi::{CStr, c_int, c_void};
-use std::sync::Once;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::sync::{Once, OnceLock};
 
 /// A `CUcontext` or a `CUstream`, on a 64-bit machine.
 pub(super) type Handle = u64;
@@ -36,6 +36,9 @@ type StreamFn = unsafe extern "C" fn(UserContext, Handle, *mut Handle) -> c_int;
 const NAMES: [&CStr; 3] =
     [c"halide_cuda_acquire_context", c"halide_cuda_release_context", c"halide_cuda_get_stream"];
 
+/// Only Halide's own runtime defines it.
+const RUN: &CStr = c"halide_cuda_run";
+
 /// The application's own definitions of those names.
 static DEFINED: [AtomicPtr<c_void>; 3] = [const { AtomicPtr::new(std::ptr::null_mut()) }; 3];
 /// What it gave to `halide_set_cuda_*`.
@@ -52,7 +55,7 @@ pub(super) fn set_handler(hook: Hook, handler: Option<Address>) -> Option<Addres
 #[cold]
 pub(super) fn find_definitions(library: Library) {
     let own = |name| library.symbol(name).filter(|&address| !is_in_maar(address));
-    if own(c"halide_cuda_run").is_none() {
+    if own(RUN).is_none() {
         for (name, slot) in NAMES.into_iter().zip(&DEFINED) {
             own(name).inspect(|address| slot.store(address.as_ptr(), Release));
         }
@@ -80,7 +83,10 @@ impl Handlers {
         if call.front.is_jit() {
             return Self(chosen);
         }
-        GLOBAL.call_once(|| find_definitions(Library::GLOBAL));
+        GLOBAL.call_once(|| {
+            let libraries = NAMES.map(|name| Library::overriding(name, RUN));
+            libraries.into_iter().flatten().for_each(find_definitions);
+        });
         Self([0, 1, 2].map(|hook| Address::new(DEFINED[hook].load(Acquire)).or(chosen[hook])))
     }
 
@@ -126,6 +132,8 @@ pub(super) fn lease(call: &Call, create: bool) -> Result<Lease> {
         None => context = own_context(call, create)?,
         Some(0) => {}
         Some(status) => {
+            // As Halide's own runtime does, so the handler may have taken its lock.
+            end_lease(call);
             bail!("the application's halide_cuda_acquire_context failed with code {status}")
         }
     }
@@ -184,13 +192,34 @@ pub(crate) fn enter<T>(
             (0, _) => bail!("the application's halide_cuda_acquire_context gave a null context"),
             _ => SERVICE.devices.leased(lease).map_or_else(|| meet(call, lease), Ok)?,
         };
-        // SAFETY: the result is writable.
-        let status = unsafe { handlers.stream(call, context, &mut stream) }.unwrap_or(0);
+        let status = handlers.0[Hook::Stream as usize].map_or(0, |_| {
+            // SAFETY: the result is writable.
+            within(context, || unsafe { handlers.stream(call, context, &mut stream) }).unwrap_or(0)
+        });
         if status != 0 {
             bail!("the application's halide_cuda_get_stream failed with code {status}");
         }
         on_stream(serial, stream, batched, body)
     })
+}
+
+/// Runs `body` with a context current, as a handler that makes its stream at first use needs.
+fn within<T>(context: Handle, body: impl FnOnce() -> T) -> T {
+    type Push = unsafe extern "C" fn(Handle) -> c_int;
+    type Pop = unsafe extern "C" fn(*mut Handle) -> c_int;
+    static FUNCTIONS: OnceLock<Option<(Push, Pop)>> = OnceLock::new();
+    let find = || {
+        let symbol = |name| Library::loaded(order::DRIVER)?.symbol(name);
+        let (push, pop) = (symbol(c"cuCtxPushCurrent_v2")?, symbol(c"cuCtxPopCurrent_v2")?);
+        // SAFETY: the types are those of cuda.h.
+        Some(unsafe { (function(push), function(pop)) })
+    };
+    // SAFETY: a device is open on the context.
+    let pushed = FUNCTIONS.get_or_init(find).filter(|(push, _)| unsafe { push(context) } == 0);
+    let result = body();
+    // SAFETY: the result is writable, and this thread pushed the context.
+    pushed.map(|(_, pop)| unsafe { pop(&mut 0) });
+    result
 }
 
 /// The device for a context that is new to Maar, unless it is a primary one that Maar has open.

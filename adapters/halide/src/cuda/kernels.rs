@@ -9,6 +9,7 @@ use crate::api::Memory;
 use crate::devices::{Open, Which};
 use crate::error::{Result, Within, bail};
 use crate::front::Call;
+use crate::launch::copy_scalar;
 use crate::module::{Kernel, Module};
 use maar_host::{Binding, Launch};
 use maar_plugin_abi::{
@@ -60,17 +61,16 @@ pub(crate) unsafe fn launch(
     let within = |error: maar_host::Error| error.within(format_args!("kernel {name:?}"));
     let (mut memories, mut scalars) =
         (SmallVec::<[Memory; 16]>::new(), SmallVec::<[u8; 512]>::new());
+    scalars.resize(arguments().filter(|argument| !argument.2).map(|scalar| scalar.0).sum(), 0);
+    let mut rest = &mut scalars[..];
     for (bytes, value, is_buffer) in arguments() {
-        // SAFETY: the caller's promise.
-        unsafe {
-            match (is_buffer, bytes) {
-                (true, _) => {
-                    memories.push(call.memory(&*value.cast::<HalideBuffer>()).map_err(within)?);
-                }
-                // A constant size compiles to a move, and nearly all scalars have this one.
-                (_, 4) => scalars.extend_from_slice(&*value.cast::<[u8; 4]>()),
-                _ => scalars.extend_from_slice(std::slice::from_raw_parts(value.cast(), bytes)),
-            }
+        if is_buffer {
+            // SAFETY: the caller's promise.
+            memories.push(call.memory(unsafe { &*value.cast::<HalideBuffer>() }).map_err(within)?);
+        } else {
+            // SAFETY: the caller's promise.
+            unsafe { copy_scalar(value, bytes, rest) };
+            rest = &mut rest[bytes..];
         }
     }
     let parameters = || {

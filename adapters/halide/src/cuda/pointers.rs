@@ -4,7 +4,7 @@
 //! buffer. An address either lies in one of Maar's allocations, or is borrowed for a single call.
 
 use super::{SERVICE, order};
-use crate::abi::HalideBuffer;
+use crate::abi::{Dirty, HalideBuffer};
 use crate::api::Memory;
 use crate::devices::Open;
 use crate::error::{Result, bail};
@@ -77,6 +77,10 @@ pub(super) fn view(
     call.memory(parent)?;
     let offset = if Shape::of(view).span()?.bytes == 0 { 0 } else { offset as u64 };
     (view.device, view.interface) = (parent.device.wrapping_add(offset), &call.front.interface);
+    // Halide's own CUDA runtime passes this on, though its Vulkan one leaves it to the caller.
+    if parent.device_dirty() {
+        view.set_dirty(Dirty::Device);
+    }
     Ok(())
 }
 

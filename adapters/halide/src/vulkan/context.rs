@@ -56,11 +56,13 @@ pub(super) fn acquire(user_context: UserContext, create: bool) -> Result<Lease> 
             create,
         )
     };
-    if status != 0 {
-        bail!("the application's halide_vulkan_acquire_context failed with code {status}");
-    }
     native.allocator = allocation_callbacks(user_context).addr() as u64;
     let lease = Lease { native, token: messenger };
+    if status != 0 {
+        // As Halide's own runtime does, so the application may have taken its lock.
+        release(user_context, &lease);
+        bail!("the application's halide_vulkan_acquire_context failed with code {status}");
+    }
     if create && [native.instance, native.physical_device, native.device, native.queue].contains(&0)
     {
         release(user_context, &lease);

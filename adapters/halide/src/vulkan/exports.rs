@@ -123,17 +123,12 @@ unsafe fn vk_buffer_offset(call: Call, pointer: Buffer) -> u64 {
     unsafe { native(call, pointer) }.offset
 }
 
-fn defined_elsewhere(name: &CStr) -> Option<Address> {
-    Library::GLOBAL.symbol(name).filter(|&address| !is_in_maar(address))
-}
-
-fn stock_is_linked() -> bool {
-    defined_elsewhere(c"halide_vulkan_run").is_some()
-}
+/// Only Halide's own runtime defines it.
+const RUN: &CStr = c"halide_vulkan_run";
 
 /// The application's own version of one of these functions.
 pub(super) fn overridden(name: &CStr) -> Option<Address> {
-    defined_elsewhere(name).filter(|_| !stock_is_linked())
+    Library::overriding(name, RUN)?.symbol(name)
 }
 
 /// A program's own definitions win over a library's, and no call would ever reach Maar to say so.
@@ -141,7 +136,7 @@ pub(super) fn overridden(name: &CStr) -> Option<Address> {
 #[unsafe(link_section = ".init_array")]
 static WARN_OF_STOCK: extern "C" fn() = {
     extern "C" fn warn() {
-        if stock_is_linked() {
+        if Library::GLOBAL.symbol(RUN).is_some_and(|run| !is_in_maar(run)) {
             notify(
                 "Maar: this program holds Halide's own Vulkan runtime, so its pipelines don't run \
                  on Maar. Compile them with no_runtime, and link a runtime built without vulkan.",
