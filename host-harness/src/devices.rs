@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use maar_host::abi::MAAR_NO_DEVICE;
 use maar_host::{Properties, Session};
 use serde::Serialize;
 
@@ -46,7 +47,7 @@ pub(crate) fn main(args: Args) -> Result<Verdict> {
         for plugin in ["vulkan", "cuda"] {
             match list(Path::new(plugin)) {
                 Ok(found) => entries.extend(found),
-                Err(error) => absences.push(format!("{plugin}: {error:#}")),
+                Err(error) => absences.push((plugin, error)),
             }
         }
     }
@@ -58,8 +59,13 @@ pub(crate) fn main(args: Args) -> Result<Verdict> {
     }
     if entries.is_empty() {
         eprintln!("maar: found no device.");
-        absences.iter().for_each(|absence| eprintln!("  {absence}"));
+        absences.iter().for_each(|(plugin, error)| eprintln!("  {plugin}: {error:#}"));
         return Ok(Verdict::Failed);
+    }
+    for (plugin, error) in absences {
+        if error.downcast_ref::<maar_host::Error>().is_none_or(|e| e.status != MAAR_NO_DEVICE) {
+            eprintln!("maar: {plugin}: {error:#}");
+        }
     }
     Ok(Verdict::Passed)
 }

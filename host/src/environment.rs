@@ -108,7 +108,7 @@ pub(crate) fn start() {
                 REPORTER.get_or_init(|| thread);
             }
         }
-        let watching = std::env::var_os("MAAR_WATCH").is_some_and(|on| !on.is_empty() && on != "0");
+        let watching = std::env::var_os("MAAR_WATCH").is_some_and(|on| on == "1");
         if watching {
             spawn("maar-watch", swap::watch::run);
         }

@@ -7,6 +7,7 @@ use std::path::Path;
 /// A failed call.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
+#[non_exhaustive]
 pub struct Error {
     /// One of the ABI's `MAAR_*` codes, never `MAAR_OK`.
     pub status: MaarStatus,
@@ -38,6 +39,7 @@ impl From<read::BadArgument> for Error {
 }
 
 /// Turns a panic into an error, for code that C calls.
+#[doc(hidden)]
 #[inline]
 pub fn catch<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {

@@ -3,7 +3,12 @@
 //! A [`Session`] is a plugin in use, and opens [`Device`]s. The handles that a device gives out
 //! belong to the host, so they stay valid when the session [swaps](Session::swap) its plugin. A
 //! [`Scope`] records, times and counts what the devices of its sessions do.
+//!
+//! Hidden items serve Maar's own crates, and may change in any release.
 
+#![cfg_attr(not(feature = "c-api"), allow(dead_code))]
+
+#[cfg(feature = "c-api")]
 mod c;
 mod device;
 mod environment;
@@ -24,6 +29,7 @@ mod spares;
 mod stats;
 mod swap;
 mod table;
+#[doc(hidden)]
 pub mod trace;
 
 pub use device::{Binding, Device, Launch};
@@ -31,12 +37,10 @@ pub use error::{Error, Result, catch};
 pub use handle::{Buffer, Kernel, Mark, Program, Ticket};
 pub use host_memory::HostMemory;
 pub use loader::find_plugin;
-pub use log::init_logging;
 pub use maar_plugin_abi as abi;
 pub use maar_plugin_abi::Region;
 pub use observe::{Profile, ProfileRow};
 pub use plugin::Plugin;
-pub use process::swap;
 pub use properties::{Counters, Properties};
 pub use scope::Scope;
 pub use session::Session;

@@ -10,7 +10,7 @@ const PLUGIN: &str = "maar_plugin";
 
 /// Prints the events that `MAAR_LOG` selects to standard error, unless the program has its own
 /// `tracing` subscriber. Loading a plugin calls it.
-pub fn init_logging() {
+pub(crate) fn init_logging() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
         let text = std::env::var("MAAR_LOG").unwrap_or_default().replace(' ', "").to_lowercase();

@@ -31,7 +31,7 @@ impl Plugin {
 
     pub(crate) fn load_for(name_or_path: &OsStr, settings: &Settings) -> Result<Self> {
         let _hazard = Hazard::begin()?;
-        crate::init_logging();
+        crate::log::init_logging();
         let path = find_plugin(name_or_path)?;
         let unreadable = |cause| Error::io("read the plugin", &path, cause);
         let refused = |cause: &str| {
@@ -79,11 +79,13 @@ impl Plugin {
     }
 
     /// Its vtable, in which every required entry is present.
+    #[doc(hidden)]
     pub fn table(&self) -> &'static MaarPlugin {
         &self.image.table
     }
 
     /// The uses of its module that callers, buffers and programs hold.
+    #[doc(hidden)]
     pub fn module_uses(&self) -> u64 {
         // SAFETY: the entry takes nothing, and needs no use.
         self.table().module_uses.map_or(0, |count| unsafe { count() })

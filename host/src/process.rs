@@ -40,17 +40,16 @@ pub(crate) fn sessions() -> Vec<Session> {
 
 /// [Swaps](Session::swap) the shared session that a build is meant for: the one of its name, or else
 /// the only one.
-pub fn swap(name_or_path: impl AsRef<OsStr>) -> Result<()> {
+pub(crate) fn swap(name_or_path: impl AsRef<OsStr>) -> Result<()> {
     let _hazard = Hazard::begin()?;
     let plugin = Plugin::load(name_or_path)?;
     let name = plugin.name();
     let mut sessions = SESSIONS.lock();
-    let named = sessions.get(name).or(sessions.values().find(|s| s.plugin().name() == name));
     let only = sessions.first_key_value().filter(|(key, _)| {
         // Vulkan can't take over CUDA's programs, nor the reverse.
         sessions.len() == 1 && !(APIS.contains(&name) && APIS.contains(&key.as_str()))
     });
-    if let Some(session) = named.or(only.map(|(_, session)| session)).cloned() {
+    if let Some(session) = named(&sessions, name).or(only.map(|(_, session)| session)).cloned() {
         drop(sessions);
         return session.swap_to(plugin);
     }
@@ -64,6 +63,17 @@ pub fn swap(name_or_path: impl AsRef<OsStr>) -> Result<()> {
     let session = Session::new(plugin, Settings::default(), Scope::process().clone());
     sessions.insert(key.into(), session);
     Ok(())
+}
+
+/// Moves the devices of the shared session that has this name, or whose plugin has.
+pub(crate) fn move_to_device(name: &str, index: u32) -> Result<()> {
+    let _hazard = Hazard::begin()?;
+    let session = named(&SESSIONS.lock(), name).cloned();
+    session.map_or_else(|| Session::shared(name), Ok)?.move_to_device(index)
+}
+
+fn named<'a>(sessions: &'a BTreeMap<String, Session>, name: &str) -> Option<&'a Session> {
+    sessions.get(name).or_else(|| sessions.values().find(|s| s.plugin().name() == name))
 }
 
 fn plugin_for(name: &str) -> Result<Plugin> {

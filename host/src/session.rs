@@ -85,6 +85,7 @@ impl Session {
 
     /// Adds settings for the module, which takes them when it next starts: at once, unless a device
     /// is open.
+    #[doc(hidden)]
     pub fn configure(&self, settings: &[(&str, &str)]) -> Result<()> {
         let _hazard = Hazard::begin()?;
         let mut control = self.0.control.lock();

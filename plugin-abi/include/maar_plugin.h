@@ -407,7 +407,7 @@ typedef struct MaarNativeDevice {
 typedef struct MaarNativeBuffer {
   // `sizeof` this struct. The caller sets it, also when the plugin fills in the rest.
   size_t size;
-  // `VkBuffer`, or `CUdeviceptr`.
+  // `VkBuffer`, or a `CUdeviceptr` that is a multiple of 16.
   uint64_t handle;
   // Where the bytes start in it.
   uint64_t offset;
@@ -560,3 +560,9 @@ typedef struct MaarTimestampsExtension {
 #define MAAR_INTERNAL 13
 
 #endif  /* MAAR_PLUGIN_H */
+
+// A plugin's one symbol. Only plugins define it.
+#ifdef __cplusplus
+extern "C"
+#endif
+__attribute__((visibility("default"))) const MaarPlugin *maar_plugin(void);

@@ -62,4 +62,23 @@ mod tests {
         }
         assert_eq!(layout_fingerprint(), MAAR_ABI_LAYOUT);
     }
+
+    /// A field in the padding would leave `size` as it was, and be read from older callers.
+    #[test]
+    fn no_later_field_lies_in_the_padding_of_version_1_0() {
+        for &(layout, count) in FROZEN {
+            let (mut end, mut frozen_bytes) = (0_usize, 0);
+            for (index, field) in layout.get_fields().into_iter().flatten().enumerate() {
+                let start = end.next_multiple_of(field.layout().alignment());
+                end = start + field.layout().size();
+                if index < count {
+                    frozen_bytes = end.next_multiple_of(layout.alignment());
+                } else {
+                    let unread = field.name().starts_with("reserved");
+                    assert!(start >= frozen_bytes || unread, "{}", field.name());
+                }
+            }
+            assert!(layout.size() >= frozen_bytes, "{}", layout.name());
+        }
+    }
 }

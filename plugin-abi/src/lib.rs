@@ -2,15 +2,18 @@
 //!
 //! `include/maar_plugin.h` is generated from [`types`], [`vtable`] and [`extensions`]; a test
 //! keeps it current. The other modules are what Rust code on both sides needs to read them.
+//! Hidden items serve Maar's own crates, and may change in any release.
 
 mod extensions;
 mod layout;
+#[doc(hidden)]
 pub mod read;
 mod region;
 mod types;
 mod vtable;
 
 pub use extensions::*;
+#[doc(hidden)]
 pub use layout::layout_fingerprint;
 pub use region::Region;
 pub use types::*;

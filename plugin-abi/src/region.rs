@@ -60,6 +60,7 @@ impl Region {
     }
 
     /// Whether every row starts and ends at a multiple of 4 bytes, on both sides.
+    #[doc(hidden)]
     pub fn is_word_aligned(&self) -> bool {
         let strides = self.dimensions.iter().flat_map(|d| [d.source_stride, d.target_stride]);
         let rest = [self.source_offset, self.target_offset, self.row_bytes as i64];
@@ -67,6 +68,7 @@ impl Region {
     }
 
     /// How many rows it moves.
+    #[doc(hidden)]
     pub fn row_count(&self) -> u64 {
         if self.is_empty() { 0 } else { self.dimensions.iter().map(|d| d.extent).product() }
     }
@@ -101,6 +103,7 @@ impl Region {
 
     /// The same copy with the longest rows and fewest dimensions, in ascending order of their
     /// target strides, all positive.
+    #[doc(hidden)]
     pub fn simplified(&self) -> Self {
         if self.is_empty() {
             return Self::default();
@@ -138,6 +141,7 @@ impl Region {
 
     /// The first half of the copy: from its source to dense memory at `offset`, the first
     /// dimension varying fastest.
+    #[doc(hidden)]
     pub fn gathering(&self, offset: u64) -> Self {
         let mut out = Self { target_offset: offset as i64, ..self.clone() };
         out.make_dense(|d| &mut d.target_stride);
@@ -145,6 +149,7 @@ impl Region {
     }
 
     /// The second half of the copy: from what [`Region::gathering`] left at `offset` to its target.
+    #[doc(hidden)]
     pub fn scattering(&self, offset: u64) -> Self {
         let mut out = Self { source_offset: offset as i64, ..self.clone() };
         out.make_dense(|d| &mut d.source_stride);
@@ -160,6 +165,7 @@ impl Region {
     }
 
     /// Cuts it into pieces of at most `limit` bytes, which follow each other in dense order.
+    #[doc(hidden)]
     pub fn pieces(&self, limit: u64) -> impl Iterator<Item = Region> + '_ {
         // Dimensions before `cut` stay whole, `cut` goes in steps, and the rest one by one.
         let (mut whole, mut cut) = (self.row_bytes, 0);
@@ -200,6 +206,7 @@ impl Region {
     }
 
     /// The source and target offset of each row, in dense order.
+    #[doc(hidden)]
     pub fn rows(&self) -> impl Iterator<Item = (i64, i64)> + '_ {
         self.corners(0)
     }

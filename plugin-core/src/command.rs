@@ -163,7 +163,7 @@ impl Batch {
         self.timed = other.timed;
     }
 
-    pub fn clear(&mut self) {
+    pub(crate) fn clear(&mut self) {
         self.scalars.clear();
         self.bindings.clear();
         self.commands.clear();

@@ -4,6 +4,8 @@
 //! names its driver in [`export_plugin!`]. A call travels from `export` (the C entries) through
 //! `device` (checks and resources) to `scheduler` (batches and barriers), and its batch to the
 //! back end.
+//!
+//! Only the C ABI is stable. This API may change in any release.
 
 mod backend;
 mod command;

@@ -67,14 +67,19 @@ impl Settings {
         items.map(str::to_owned).collect()
     }
 
+    /// Refuses an unknown name in the list `key`, which is `disable` or `enable`.
+    pub(crate) fn check_paths(&self, key: &str) -> Result<()> {
+        let known = |item: &String| FAST_PATHS.iter().any(|path| path.eq_ignore_ascii_case(item));
+        match self.list(key).iter().find(|item| !known(item)) {
+            Some(item) => Err(invalid(key, item, &format!("any of {}", FAST_PATHS.join(", ")))),
+            None => Ok(()),
+        }
+    }
+
     /// Whether the list `key`, which is `disable` or `enable`, names a fast path.
     pub fn names_path(&self, key: &str, path: &str) -> Result<bool> {
-        debug_assert!(FAST_PATHS.contains(&path));
-        let listed: Vec<_> = self.list(key).iter().map(|item| item.to_lowercase()).collect();
-        match listed.iter().find(|item| !FAST_PATHS.contains(&item.as_str())) {
-            Some(item) => Err(invalid(key, item, &format!("any of {}", FAST_PATHS.join(", ")))),
-            None => Ok(listed.iter().any(|item| item == path)),
-        }
+        self.check_paths(key)?;
+        Ok(self.list(key).iter().any(|item| item.eq_ignore_ascii_case(path)))
     }
 
     /// Whether a fast path may be used where the device has it.

@@ -15,6 +15,8 @@ use std::time::SystemTime;
 const MOST_BYTES: u64 = 64 << 20;
 /// A file takes at least this much of a disk.
 const DISK_BLOCK: u64 = 4096;
+/// Begins the name of a file that is being written, or whose writer crashed.
+const DRAFT: &str = ".maar-draft-";
 
 pub(crate) struct DiskCache {
     folder: Option<PathBuf>,
@@ -63,7 +65,7 @@ impl DiskCache {
     fn try_store(&self, file: &Path, data: &[u8]) -> io::Result<()> {
         let Some(folder) = &self.folder else { return Ok(()) };
         fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+        let mut draft = tempfile::NamedTempFile::with_prefix_in(DRAFT, folder)?;
         draft.write_all(&[&checksum(file, data), data].concat())?;
         draft.persist(file)?;
         let bytes = (data.len() as u64).next_multiple_of(DISK_BLOCK);
@@ -83,7 +85,10 @@ fn checksum(file: &Path, data: &[u8]) -> [u8; 32] {
 /// Keeps the files used last, up to `keep` bytes.
 fn evict(folder: &Path, keep: u64) -> io::Result<()> {
     let facts = |entry: fs::DirEntry| {
-        let metadata = entry.metadata().ok()?;
+        // The user may have named a folder that holds other files.
+        let name = entry.file_name().into_string().ok()?;
+        let ours = name.len() == 32 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let metadata = entry.metadata().ok().filter(|_| ours || name.starts_with(DRAFT))?;
         Some((metadata.modified().ok()?, metadata.len().next_multiple_of(DISK_BLOCK), entry.path()))
     };
     let mut files: Vec<_> = fs::read_dir(folder)?.flatten().filter_map(facts).collect();
@@ -121,16 +126,18 @@ mod tests {
     }
 
     #[test]
-    fn the_folder_stays_bounded() {
+    fn the_folder_stays_bounded_and_keeps_the_users_files() {
         let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("mine.py"), [7; 1 << 20]).unwrap();
         let cache = DiskCache {
             most_bytes: 16 * DISK_BLOCK,
             ..DiskCache::new(Some(folder.path().into()), b"a")
         };
         for code in 0..100 {
             cache.store(&cache.file_for(&[code]).unwrap(), &[7; 100]);
-            assert!((1..=16).contains(&fs::read_dir(folder.path()).unwrap().count()));
+            assert!((2..=17).contains(&fs::read_dir(folder.path()).unwrap().count()));
         }
+        assert!(folder.path().join("mine.py").exists());
     }
 
     #[test]

@@ -81,7 +81,9 @@ def swap(path: str | os.PathLike[str]) -> None:
 
     On failure the old build goes on serving.
     """
-    _library.call("maar_swap", _library.c_string(path))
+    # pathlib drops a leading "./", without which the text would be a plugin's name.
+    text = os.path.abspath(path) if isinstance(path, os.PathLike) else path
+    _library.call("maar_swap", _library.c_string(text))
 
 
 def move_to_device(index: int, plugin: str = "vulkan") -> None:

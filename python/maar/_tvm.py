@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-from maar._library import folder, library
+from maar._library import Error, folder, library
 
 # Set by `maar run` and `install`. TVM's RPC server and tuning workers inherit it.
 _ASKED = "MAAR_TVM"
@@ -48,7 +48,7 @@ def _attach() -> None:
     register = _shim().maar_tvm_register
     register.restype = ctypes.c_bool
     if not register(ctypes.c_void_p(calls())):
-        raise RuntimeError(
+        raise Error(
             "maar: TVM is already using its own Vulkan runtime. "
             "Call maar.install() before the first use of a Vulkan device."
         )
@@ -71,7 +71,10 @@ def _shim() -> ctypes.CDLL:
         return ctypes.CDLL(str(shipped))
     source = library().maar_private_tvm_shim_source
     source.restype = ctypes.c_char_p
-    return ctypes.CDLL(str(_tvm_shim.cached_shim(source())))
+    try:
+        return ctypes.CDLL(str(_tvm_shim.cached_shim(source())))
+    except RuntimeError as error:
+        raise Error(*error.args) from None
 
 
 class _Watcher(importlib.abc.MetaPathFinder):

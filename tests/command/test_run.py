@@ -126,9 +126,12 @@ def test_it_preloads_from_a_folder_with_a_space(maar):
     folder = maar.scratch / "my tools"
     folder.mkdir()
     shutil.copy(maar.binary, folder)
-    assert "libmaar.so is missing" in maar.command(folder / "maar", "run", "true", status=2).stderr
+    assert (
+        "libmaar.so is missing"
+        in maar.command(folder / "maar", "run", "--", "true", status=2).stderr
+    )
     shutil.copy(maar.library_dir / "libmaar.so", folder)
-    result = maar.command(folder / "maar", "run", "cat", "/proc/self/maps")
+    result = maar.command(folder / "maar", "run", "--", "cat", "/proc/self/maps")
     assert f"{folder}/libmaar.so" in result.stdout
     assert result.stderr == ""
 
@@ -148,9 +151,15 @@ def test_counters_follow_the_commands_output_on_a_stream(maar):
     assert (first, json.loads(rest)["dispatches"]) == ("first", 0)
 
 
+def test_a_forgotten_file_name_does_not_cost_the_program(maar):
+    (maar.scratch / "app").write_text("precious")
+    assert " -- " in maar.cli("run", "--record", "./app", "input.png", status=2).stderr
+    assert (maar.scratch / "app").read_text() == "precious"
+
+
 def test_an_old_trace_isnt_mistaken_for_a_new_one(maar):
     (maar.scratch / "old.trace").write_text("old")
-    result = maar.cli("run", "--record", "old.trace", "true")
+    result = maar.cli("run", "--record", "old.trace", "--", "true")
     assert "no process opened a GPU" in result.stderr
     assert not (maar.scratch / "old.trace").exists()
 

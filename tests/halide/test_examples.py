@@ -39,6 +39,7 @@ def test_a_program_that_holds_the_stock_runtime_is_told_so(module_maar, link):
 def test_a_library_that_is_loaded_after_maar_may_bring_the_context(module_maar, link, objects, api):
     (module_maar.scratch / "late.cpp").write_text(
         f"""#include "HalideBuffer.h"
+        #include <cstdio>
         static int calls;
         extern "C" const halide_device_interface_t *halide_{api}_device_interface();
         extern "C" int halide_{api}_acquire_context() {{ return calls++, -1; }}

@@ -70,7 +70,8 @@ def test_record_swap_trim_and_empty_work_on_a_running_program(maar):
         kept[:] = 7
         with maar.record("middle.trace"):
             check(triple)
-            maar.swap(maar.plugin_path("vulkan"))
+            import pathlib, shutil
+            maar.swap(pathlib.Path(shutil.copy(maar.plugin_path("vulkan"), "./rebuilt.so")))
             check(triple, maar.empty, 100_000)
         maar.move_to_device(0)
         check(triple)
@@ -81,7 +82,10 @@ def test_record_swap_trim_and_empty_work_on_a_running_program(maar):
         assert maar.stats()["pooled_bytes"] == 0
     """
     python(maar, script)
-    maar.cli("replay", "middle.trace")
+    assert maar.cli("replay", "middle.trace", "--set", "disable=reuse").stderr == ""
+    assert (
+        'ignore the setting "disabel"' in maar.cli("diff", "middle.trace", "--set=disabel=").stderr
+    )
     assert maar.cli("show", "--commands", "middle.trace").stdout.count("dispatch") >= 2
 
 
@@ -153,6 +157,6 @@ def test_a_missing_library_is_named(maar):
 
 def test_the_packages_command_leaves_no_trace_of_python(maar):
     how = {"env": {"LANG": "C", "LC_ALL": None, "LC_CTYPE": None}}
-    probe = ["run", "sh", "-c", "env | sort; grep SigIgn /proc/self/status"]
+    probe = ["run", "--", "sh", "-c", "env | sort; grep SigIgn /proc/self/status"]
     through_python = maar.command(sys.executable, "-m", "maar", *probe, **how)
     assert through_python.stdout == maar.cli(*probe, **how).stdout

@@ -32,7 +32,8 @@ Examples:
 A case that needs an optional entry that the plugin lacks is unsupported, and no failure.")]
 pub(crate) struct Args {
     /// The plugin's name or path
-    plugin: OsString,
+    #[arg(required_unless_present = "list")]
+    plugin: Option<OsString>,
     /// Run only the cases whose "topic/name" contains one of these
     filters: Vec<String>,
     /// The device's index
@@ -82,7 +83,7 @@ pub(crate) fn main(args: Args) -> Result<Verdict> {
         cases.iter().for_each(|case| println!("{}", case.title()));
         return Ok(Verdict::Passed);
     }
-    let plugin = Plugin::load(&args.plugin)?;
+    let plugin = Plugin::load(args.plugin.clone().unwrap_or_default())?;
     let module = Module { table: plugin.table(), index: args.device };
     if let Some(first) = args.worker_from {
         worker::serve(module, cases.get(first..).unwrap_or_default())?;

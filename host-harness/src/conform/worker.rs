@@ -39,7 +39,7 @@ impl Worker {
         let child = Command::new(std::env::current_exe()?)
             .args(["conform", &format!("--worker-from={first}")])
             .args([&format!("--device={}", args.device), "--"])
-            .arg(&args.plugin)
+            .args(&args.plugin)
             .args(&args.filters)
             .stdin(OwnedFd::from(theirs))
             .spawn()

@@ -53,7 +53,8 @@ pub(crate) struct Args {
     #[arg(long)]
     watch: bool,
     /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    // The `--` is required, or `--record ./app x` would overwrite the program.
+    #[arg(required = true, last = true, value_name = "COMMAND")]
     command: Vec<OsString>,
 }
 

@@ -74,6 +74,7 @@ pub(crate) fn main(args: Args) -> Result<Verdict> {
     let open = |trouble| Lane::open(&builds, args.device, trouble, &tally);
     let lanes = [open(Trouble::None)?, open(Trouble::Swaps)?, open(Trouble::SwapsAndFaults)?];
     let device = lanes[0].device().1.properties()?;
+    anyhow::ensure!(device.get("api") != Some("null"), "the null plugin runs no kernels to check");
     println!("{}, {} threads, seed {}", device.name(), args.threads, args.seed);
 
     let outcome = run(&args, &lanes, &tally).and_then(|()| lanes.iter().try_for_each(Lane::close));

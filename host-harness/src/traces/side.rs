@@ -2,6 +2,10 @@
 
 use std::ffi::OsString;
 
+const KEYS: &str = "cache_dir copy_threads cuda_max_registers debug_names deterministic disable \
+    enable fault_call fault_every fault_kernel fault_lose pool_limit size_multiple slab_limit \
+    slab_max slab_min vulkan_extensions vulkan_layers vulkan_loader zero_fill";
+
 /// A plugin, a device and settings. What is left out is as in the recording.
 #[derive(clap::Args, Clone, Default, PartialEq)]
 pub(super) struct Side {
@@ -42,5 +46,10 @@ impl Reference {
 
 pub(super) fn setting(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
-    Ok((key.trim().to_owned(), value.to_owned()))
+    let key = key.trim();
+    // Another plugin may have keys of its own, so this is no error.
+    if !KEYS.split(' ').any(|known| known == key) {
+        eprintln!("maar: Maar's own plugins ignore the setting {key:?}. They know: {KEYS}");
+    }
+    Ok((key.to_owned(), value.to_owned()))
 }

@@ -92,10 +92,10 @@ pub(crate) fn main(args: Args) -> Result<Verdict> {
 
 /// A damaged trace must fail the check, not drop out of it, so names count as well as contents.
 fn is_trace(file: &Path) -> bool {
-    use maar_host::trace::Error::{Empty, Foreign, NoFile};
+    use maar_host::trace::Error::{Empty, Foreign, Io, NoFile};
     file.extension().is_some_and(|extension| extension == "trace")
         || snapshot_of(file).is_file()
-        || !matches!(Reader::open(file), Err(Empty | Foreign | NoFile))
+        || !matches!(Reader::open(file), Err(Empty | Foreign | Io(_) | NoFile))
 }
 
 fn is_snapshot(file: &Path) -> bool {

@@ -3,7 +3,7 @@
 use super::{c_string, entry, path};
 use crate::abi::*;
 use crate::linux::fork::{self, Hazard};
-use crate::{Error, HostMemory, Scope, Session};
+use crate::{Error, HostMemory, Scope, process};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::ffi::{CString, c_char, c_void};
@@ -76,7 +76,7 @@ pub unsafe extern "C" fn maar_stop_recording(error: *mut MaarError) -> MaarStatu
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn maar_swap(plugin: *const c_char, error: *mut MaarError) -> MaarStatus {
     // SAFETY: the header's rule.
-    unsafe { entry(error, || crate::swap(path(plugin, "the plugin")?)) }
+    unsafe { entry(error, || process::swap(path(plugin, "the plugin")?)) }
 }
 
 /// Moves all that is open on a plugin to its device of that index, as a swap does.
@@ -87,9 +87,7 @@ pub unsafe extern "C" fn maar_move_to_device(
     error: *mut MaarError,
 ) -> MaarStatus {
     // SAFETY: the header's rule.
-    unsafe {
-        entry(error, || Session::shared(read::text(plugin, "the plugin")?)?.move_to_device(index))
-    }
+    unsafe { entry(error, || process::move_to_device(read::text(plugin, "the plugin")?, index)) }
 }
 
 /// Waits for every device's work, and returns unused memory to the drivers.

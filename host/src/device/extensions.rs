@@ -72,6 +72,7 @@ impl Device {
 
     /// As [`export_buffer`](Self::export_buffer), for a caller that only needs the object as the
     /// buffer's name. A recording doesn't look for writes by the application.
+    #[doc(hidden)]
     pub fn pin_buffer(&self, buffer: Buffer) -> Result<MaarNativeBuffer> {
         self.share(buffer, Sharing::Pinned)
     }
@@ -96,20 +97,12 @@ impl Device {
         flags: u32,
         sink: impl Fn(&str) + Send + Sync + 'static,
     ) -> Result<()> {
-        self.replace_command_log(Some(Arc::new(sink)), flags)
-    }
-
-    /// Ends the command log. Its sink is not called once this returns.
-    pub fn clear_command_log(&self) -> Result<()> {
-        self.replace_command_log(None, 0)
-    }
-
-    fn replace_command_log(&self, sink: Option<CommandSink>, flags: u32) -> Result<()> {
         fork::check()?;
         let mut gate = self.gate.write();
         let state = gate.as_mut().ok_or_else(closed)?;
-        state.raw.set_command_sink(sink.clone(), flags)?;
-        state.command_log = sink.map(|sink| (sink, flags));
+        let sink: CommandSink = Arc::new(sink);
+        state.raw.set_command_sink(Some(sink.clone()), flags)?;
+        state.command_log = Some((sink, flags));
         Ok(())
     }
 

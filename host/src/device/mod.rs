@@ -85,11 +85,6 @@ impl Device {
         self.call(describe, |state| make(state).map(|()| 0)).map(drop)
     }
 
-    /// The session that opened it.
-    pub fn session(&self) -> &Session {
-        &self.owner.session
-    }
-
     /// Waits for its calls and work, then frees it with all its buffers and programs. Later calls
     /// on its clones fail; closing it again does nothing.
     pub fn close(&self) -> Result<()> {

@@ -24,7 +24,7 @@ pub const VERSION: u32 = 1;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    #[error("{0}")]
+    #[error(transparent)]
     Io(#[from] std::io::Error),
     #[error("a trace must be a regular file, not a folder, a pipe or a device")]
     NoFile,

@@ -88,10 +88,11 @@ impl<B: Backend> Device<B> {
         open: impl FnOnce(Arc<Faults>) -> Result<B>,
     ) -> Result<Self> {
         let memory_policy = memory::Policy::new(settings)?;
-        let deterministic = settings.flag("deterministic")?;
+        let deterministic =
+            settings.given("deterministic").is_some() && settings.flag("deterministic")?;
         let copier = Copier::new(settings.number("copy_threads")?);
         let faults = Arc::new(Faults::new(settings)?);
-        settings.allows("reuse")?;
+        settings.check_paths("disable")?;
         let backend = open(Arc::clone(&faults))?;
         let description = backend.description();
         tracing::info!("opened {:?}", description.name);
