@@ -65,6 +65,7 @@ impl Place {
     }
 
     /// The part of it at `offset`, if that lies inside.
+    #[inline]
     pub(crate) fn part(&self, offset: u64, bytes: u64) -> Option<Self> {
         let end = offset.checked_add(bytes).filter(|&end| end <= self.bytes())?;
         Some(Self { memory: self.memory, start: self.start + offset, end: self.start + end })

@@ -3,30 +3,54 @@
 #![forbid(unsafe_code)]
 
 use crate::command::{MemoryKind, Place, Reason};
+use std::ops::Range;
 
 /// Inserting into a sorted vector is linear, so a barrier ends a run of this many ranges.
 const MOST_RANGES: usize = 8192;
 
-/// Ranges in ascending order, apart from each other.
+/// A place in device memory, as numbers that compare at once: the slab's index above the offset.
+type Span = Range<u128>;
+
+/// `None` for what needs no tracking. Staging and host memory are reused only after a wait, and
+/// wrapped memory is always shared.
+#[inline]
+fn span(Place { memory, start, end }: Place) -> Option<Span> {
+    let base = u128::from(memory.index) << 64;
+    (memory.kind == MemoryKind::Device && start < end)
+        .then(|| base | u128::from(start)..base | u128::from(end))
+}
+
+/// Spans in ascending order, apart from each other.
 #[derive(Default)]
-struct RangeSet(Vec<Place>);
+struct RangeSet(Vec<Span>);
 
 impl RangeSet {
-    fn overlaps(&self, place: &Place) -> bool {
-        let next = self.0.partition_point(|p| (p.memory, p.end) <= (place.memory, place.start));
-        self.0.get(next).is_some_and(|p| p.overlaps(place))
+    /// The index of the first that ends at `position` or later. New buffers mostly lie at the end.
+    #[inline]
+    fn first_reaching(&self, position: u128) -> usize {
+        match &self.0[..] {
+            [.., last] if last.end < position => self.0.len(),
+            [.., before, _] if before.end >= position => {
+                self.0.partition_point(|s| s.end < position)
+            }
+            all => all.len().saturating_sub(1),
+        }
     }
 
-    fn insert(&mut self, mut place: Place) {
-        let first = self.0.partition_point(|p| (p.memory, p.end) < (place.memory, place.start));
-        let touches = |p: &&Place| p.memory == place.memory && p.start <= place.end;
-        let count = self.0[first..].iter().take_while(touches).count();
+    #[inline]
+    fn overlaps(&self, span: &Span) -> bool {
+        self.0.get(self.first_reaching(span.start + 1)).is_some_and(|next| next.start < span.end)
+    }
+
+    #[inline]
+    fn insert(&mut self, span: Span) {
+        let first = self.first_reaching(span.start);
+        let count = self.0[first..].iter().take_while(|next| next.start <= span.end).count();
         if count == 0 {
-            return self.0.insert(first, place);
+            return self.0.insert(first, span);
         }
-        place.start = place.start.min(self.0[first].start);
-        place.end = place.end.max(self.0[first + count - 1].end);
-        self.0[first] = place;
+        let (start, end) = (self.0[first].start, self.0[first + count - 1].end);
+        self.0[first] = start.min(span.start)..end.max(span.end);
         if count > 1 {
             self.0.drain(first + 1..first + count);
         }
@@ -41,16 +65,16 @@ pub(crate) struct Hazards {
 
 impl Hazards {
     /// Why this access must wait for a barrier, if it must.
+    #[inline]
     pub(crate) fn conflict(&self, place: Place, writes: bool) -> Option<Reason> {
-        if !tracked(&place) {
-            None
-        } else if self.writes.overlaps(&place) {
+        let span = span(place)?;
+        if self.writes.overlaps(&span) {
             Some(if writes {
                 Reason::WriteAfterWrite(place)
             } else {
                 Reason::ReadAfterWrite(place)
             })
-        } else if writes && self.reads.overlaps(&place) {
+        } else if writes && self.reads.overlaps(&span) {
             Some(Reason::WriteAfterRead(place))
         } else {
             (self.reads.0.len() + self.writes.0.len() >= MOST_RANGES)
@@ -58,9 +82,10 @@ impl Hazards {
         }
     }
 
+    #[inline]
     pub(crate) fn note(&mut self, place: Place, writes: bool) {
-        if tracked(&place) {
-            if writes { &mut self.writes } else { &mut self.reads }.insert(place);
+        if let Some(span) = span(place) {
+            if writes { &mut self.writes } else { &mut self.reads }.insert(span);
         }
     }
 
@@ -68,9 +93,4 @@ impl Hazards {
         self.reads.0.clear();
         self.writes.0.clear();
     }
-}
-
-/// Staging and host memory are reused only after a wait, and wrapped memory is always shared.
-fn tracked(place: &Place) -> bool {
-    place.memory.kind == MemoryKind::Device && place.start < place.end
 }

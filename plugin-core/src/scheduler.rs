@@ -76,11 +76,13 @@ impl Scheduler {
         self.completed
     }
 
+    #[inline]
     pub(crate) fn submitted(&self) -> Ticket {
         self.completed + self.in_flight.len() as u64
     }
 
     /// The ticket of the batch that the next command joins.
+    #[inline]
     pub(crate) fn open_ticket(&self) -> Ticket {
         self.submitted() + 1
     }
@@ -90,14 +92,17 @@ impl Scheduler {
         self.submitted() + u64::from(self.has_work())
     }
 
+    #[inline]
     pub(crate) fn has_work(&self) -> bool {
         !self.open.commands.is_empty()
     }
 
+    #[inline]
     pub(crate) fn is_full(&self) -> bool {
         self.cost >= (FIRST_BUDGET << self.streak.min(16)).min(LAST_BUDGET)
     }
 
+    #[inline]
     pub(crate) fn is_far_ahead(&self) -> bool {
         self.in_flight.len()
             >= if self.traits.ordered { MOST_IN_FLIGHT_ORDERED } else { MOST_IN_FLIGHT }
@@ -142,8 +147,8 @@ impl Scheduler {
         scalars: &[u8],
         shared: bool,
     ) {
-        let sizes = dispatch.grid.iter().chain(&dispatch.workgroup);
-        let threads = sizes.fold(1, |all: u64, &size| all.saturating_mul(size.into()));
+        let product = |[x, y, z]: [u32; 3]| (u64::from(x) * u64::from(y)).saturating_mul(z.into());
+        let threads = product(dispatch.grid).saturating_mul(product(dispatch.workgroup));
         self.order(bindings.iter().map(|b| (b.place, b.writes)), shared, threads / THREADS_PER_NS);
         let appended = |at: usize, count: usize| at as u32..(at + count) as u32;
         dispatch.bindings = appended(self.open.bindings.len(), bindings.len());

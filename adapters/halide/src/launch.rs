@@ -1,6 +1,7 @@
 //! A pipeline's call: `initialize_kernels`, its launches, and `finalize_kernels`.
 
-use crate::abi::{Code, HalideBuffer};
+use crate::abi::Code;
+use crate::arguments::{self, Argument, Arguments, Scalars};
 use crate::devices::{Open, Which, seat_of};
 use crate::error::{Result, Within, bail};
 use crate::front::Call;
@@ -116,17 +117,15 @@ pub(crate) unsafe fn run(
             }
             Ok(maar_host::Kernel::from_raw(loaded.kernel.load(Relaxed)))
         };
-        if call.is_cuda() {
-            let (first_call, arguments) =
-                (!cached.has_returned.load(Relaxed), (sizes, values, is_buffer));
-            // SAFETY: the caller's promise.
-            return unsafe {
-                cuda::launch(&call, &kernel.name, first_call, shape, arguments, on_device)
-            };
-        }
-        let mut arguments = Arguments::default();
         // SAFETY: the caller's promise.
-        unsafe { arguments.gather(&call, kernel, sizes, values, is_buffer) }
+        let given = unsafe { Arguments::new(sizes, values, is_buffer) };
+        if call.is_cuda() {
+            let first_call = !cached.has_returned.load(Relaxed);
+            return cuda::launch(&call, &kernel.name, first_call, shape, given, on_device);
+        }
+        let mut arguments =
+            Gathered { bindings: SmallVec::new(), scalars: Scalars::new(), serial: None };
+        (arguments.gather(&call, kernel, given))
             .map_err(|error| error.within(format_args!("kernel {:?}", kernel.name)))?;
         let mut constants = SmallVec::<[u32; 8]>::new();
         for (_, constant) in &kernel.constants {
@@ -145,50 +144,36 @@ pub(crate) unsafe fn run(
     })
 }
 
-#[derive(Default)]
-struct Arguments {
+/// A launch's arguments as a SPIR-V kernel takes them.
+struct Gathered {
     bindings: SmallVec<[Binding; 64]>,
-    scalars: SmallVec<[u8; 1024]>,
+    scalars: Scalars,
     /// The serial number of the buffers' device.
     serial: Option<u64>,
 }
 
-impl Arguments {
-    /// # Safety
-    /// As for `run`.
-    #[inline]
-    unsafe fn gather(
-        &mut self,
-        call: &Call,
-        kernel: &Kernel,
-        sizes: *const usize,
-        values: *const *const c_void,
-        is_buffer: *const i8,
-    ) -> Result<()> {
-        self.scalars.resize(kernel.scalar_bytes() as usize, 0);
+impl Gathered {
+    // In a function of its own, its loop keeps to registers.
+    #[inline(never)]
+    fn gather(&mut self, call: &Call, kernel: &Kernel, given: Arguments) -> Result<()> {
+        let block = arguments::zeros(&mut self.scalars, kernel.scalar_bytes() as usize);
         let mut members = kernel.scalars.iter();
-        for i in 0.. {
-            // SAFETY: the caller's promise.
-            let (bytes, value, is_buffer) = match unsafe { *sizes.add(i) } {
-                0 => break,
-                // SAFETY: the caller's promise.
-                bytes => unsafe { (bytes, *values.add(i), *is_buffer.add(i) != 0) },
-            };
-            if is_buffer {
-                // SAFETY: the caller's promise.
-                let memory = call.memory(unsafe { &*value.cast::<HalideBuffer>() })?;
-                if *self.serial.get_or_insert(memory.serial) != memory.serial {
-                    return mixed_devices(call, [memory.serial, self.serial.unwrap_or(0)]);
+        for (i, argument) in given.iter().enumerate() {
+            match argument {
+                Argument::Scalar(value) => match members.next() {
+                    Some(member) if member.bytes as usize == value.len() => {
+                        arguments::put(value, block, member.offset as usize);
+                    }
+                    _ => return unexpected_scalar(i, value.len()),
+                },
+                Argument::Buffer(buffer) => {
+                    let memory = call.memory(buffer)?;
+                    if *self.serial.get_or_insert(memory.serial) != memory.serial {
+                        return mixed_devices(call, [memory.serial, self.serial.unwrap_or(0)]);
+                    }
+                    self.bindings.push(Binding { buffer: memory.buffer, origin: memory.origin });
                 }
-                self.bindings.push(Binding { buffer: memory.buffer, origin: memory.origin });
-                continue;
             }
-            let Some(member) = members.next().filter(|member| member.bytes as usize == bytes)
-            else {
-                bail!("argument {i}, a scalar of {bytes} bytes, is not one that it takes");
-            };
-            // SAFETY: the caller's promise.
-            unsafe { copy_scalar(value, bytes, &mut self.scalars[member.offset as usize..]) };
         }
         // After Halide 21 each buffer has a member for the index at which its crop starts. They
         // stay 0, since a crop's binding starts at its first element.
@@ -199,18 +184,9 @@ impl Arguments {
     }
 }
 
-/// # Safety
-/// `value` points to that many bytes.
-#[inline]
-pub(crate) unsafe fn copy_scalar(value: *const c_void, bytes: usize, place: &mut [u8]) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        match place.first_chunk_mut::<4>() {
-            // Nearly all scalars have this size, for which a move beats a call of `memcpy`.
-            Some(word) if bytes == 4 => *word = value.cast::<u32>().read_unaligned().to_ne_bytes(),
-            _ => place[..bytes].copy_from_slice(std::slice::from_raw_parts(value.cast(), bytes)),
-        }
-    }
+#[cold]
+fn unexpected_scalar(index: usize, bytes: usize) -> Result<()> {
+    bail!("argument {index}, a scalar of {bytes} bytes, is not one that it takes")
 }
 
 #[cold]

@@ -6,6 +6,7 @@
 
 mod abi;
 mod api;
+mod arguments;
 mod buffers;
 mod choice;
 mod copies;

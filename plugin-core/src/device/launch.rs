@@ -197,7 +197,9 @@ impl<B: Backend> Kernel<B> {
     fn pipeline(&mut self, variant: B::Variant, constants: &[u32]) -> Option<Pipeline> {
         let found =
             self.pipelines.iter().position(|(v, c, _)| *v == variant && c.iter().eq(constants))?;
-        self.pipelines[..=found].rotate_right(1);
+        if found > 0 {
+            self.pipelines[..=found].rotate_right(1);
+        }
         Some(self.pipelines[0].2)
     }
 }

@@ -237,13 +237,17 @@ impl<B: Backend> Device<B> {
 
 impl Buffer {
     /// The place of a range of the buffer, or an error that calls the range `what`.
+    #[inline]
     pub(super) fn part(&self, offset: u64, bytes: u64, what: &str) -> Result<Place> {
-        self.place.part(offset, bytes).ok_or_else(|| {
-            let size = self.place.bytes();
-            Error::InvalidArgument(format!(
-                "{what} of {bytes} bytes at offset {offset} leaves a buffer of {size} bytes"
-            ))
-        })
+        self.place.part(offset, bytes).ok_or_else(|| self.left_by(offset, bytes, what))
+    }
+
+    #[cold]
+    fn left_by(&self, offset: u64, bytes: u64, what: &str) -> Error {
+        let size = self.place.bytes();
+        Error::InvalidArgument(format!(
+            "{what} of {bytes} bytes at offset {offset} leaves a buffer of {size} bytes"
+        ))
     }
 }
 

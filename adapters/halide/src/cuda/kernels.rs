@@ -4,19 +4,17 @@
 //! first launch. The plugin checks them against the entry.
 
 use super::{Loans, order};
-use crate::abi::HalideBuffer;
 use crate::api::Memory;
+use crate::arguments::{self, Argument, Arguments, Scalars};
 use crate::devices::{Open, Which};
 use crate::error::{Result, Within, bail};
 use crate::front::Call;
-use crate::launch::copy_scalar;
 use crate::module::{Kernel, Module};
 use maar_host::{Binding, Launch};
 use maar_plugin_abi::{
     MAAR_FORMAT_PTX, MAAR_PARAMETER_BUFFER, MAAR_PARAMETER_SCALAR, MaarParameter,
 };
 use smallvec::SmallVec;
-use std::ffi::c_void;
 
 pub(super) fn parse(source: &[u8]) -> Result<Module> {
     let source = source.split(|&byte| byte == 0).next().unwrap_or_default();
@@ -40,58 +38,25 @@ pub(super) fn parse(source: &[u8]) -> Result<Module> {
 
 /// Launches a kernel. `shape` has all but its kernel and its arguments, and `load` gives the kernel
 /// on a device.
-///
-/// # Safety
-/// The three arrays end at the first size of 0, and each argument points to a buffer or to a scalar
-/// of its size.
 #[inline]
-pub(crate) unsafe fn launch(
+pub(crate) fn launch(
     call: &Call,
     name: &str,
     first_call: bool,
     shape: Launch,
-    (sizes, values, is_buffer): (*const usize, *const *const c_void, *const i8),
+    given: Arguments,
     load: impl FnOnce(&Open, &dyn Fn() -> Vec<MaarParameter>) -> Result<maar_host::Kernel>,
 ) -> Result<()> {
-    // SAFETY: the caller's promise.
-    let arguments = || unsafe {
-        let all = (0..).take_while(|&i| *sizes.add(i) != 0);
-        all.map(|i| (*sizes.add(i), *values.add(i), *is_buffer.add(i) != 0))
-    };
     let within = |error: maar_host::Error| error.within(format_args!("kernel {name:?}"));
-    let (mut memories, mut scalars) =
-        (SmallVec::<[Memory; 16]>::new(), SmallVec::<[u8; 512]>::new());
-    scalars.resize(arguments().filter(|argument| !argument.2).map(|scalar| scalar.0).sum(), 0);
-    let mut rest = &mut scalars[..];
-    for (bytes, value, is_buffer) in arguments() {
-        if is_buffer {
-            // SAFETY: the caller's promise.
-            memories.push(call.memory(unsafe { &*value.cast::<HalideBuffer>() }).map_err(within)?);
-        } else {
-            // SAFETY: the caller's promise.
-            unsafe { copy_scalar(value, bytes, rest) };
-            rest = &mut rest[bytes..];
-        }
-    }
-    let parameters = || {
-        let (mut buffers, mut offset) = (0, 0);
-        let parameter = |(bytes, _, is_buffer)| {
-            let (kind, next, step, bytes) = match is_buffer {
-                true => (MAAR_PARAMETER_BUFFER, &mut buffers, 1, 0),
-                false => (MAAR_PARAMETER_SCALAR, &mut offset, bytes as u32, bytes as u32),
-            };
-            MaarParameter { kind, location: std::mem::replace(next, *next + step), bytes }
-        };
-        arguments().map(parameter).collect()
-    };
-
+    let (mut memories, mut scalars) = (Memories::new(), Scalars::new());
+    gather(call, given, &mut memories, &mut scalars).map_err(within)?;
     if memories.iter().any(|memory| memory.wrapped) {
         order::note_sharing("it passed a pointer of its own");
     }
     let which =
         memories.iter().find(|memory| !memory.wrapped).map_or(Which::Current, Memory::which);
     super::enter(call, which, order::may_hold_back(first_call), |open| {
-        let kernel = load(open, &parameters)?;
+        let kernel = load(open, &|| parameters(given))?;
         Loans::during(open, |loans| {
             let mut bindings = SmallVec::<[Binding; 16]>::new();
             for memory in &memories {
@@ -101,6 +66,37 @@ pub(crate) unsafe fn launch(
             open.device.run(&Launch { kernel, bindings: &bindings, scalars: &scalars, ..shape })
         })
     })
+}
+
+type Memories = SmallVec<[Memory; 16]>;
+
+// In a function of its own, its loops keep to registers.
+#[inline(never)]
+fn gather(call: &Call, given: Arguments, all: &mut Memories, scalars: &mut Scalars) -> Result<()> {
+    let bytes = |argument| if let Argument::Scalar(value) = argument { value.len() } else { 0 };
+    let (block, mut offset) = (arguments::zeros(scalars, given.iter().map(bytes).sum()), 0);
+    for argument in given.iter() {
+        match argument {
+            Argument::Buffer(buffer) => all.push(call.memory(buffer)?),
+            Argument::Scalar(value) => arguments::put(value, block, offset),
+        }
+        offset += bytes(argument);
+    }
+    Ok(())
+}
+
+fn parameters(given: Arguments) -> Vec<MaarParameter> {
+    let (mut buffers, mut offset) = (0, 0);
+    let parameter = |argument| {
+        let (kind, next, step, bytes) = match argument {
+            Argument::Buffer(_) => (MAAR_PARAMETER_BUFFER, &mut buffers, 1, 0),
+            Argument::Scalar(value) => {
+                (MAAR_PARAMETER_SCALAR, &mut offset, value.len() as u32, value.len() as u32)
+            }
+        };
+        MaarParameter { kind, location: std::mem::replace(next, *next + step), bytes }
+    };
+    given.iter().map(parameter).collect()
 }
 
 #[cfg(test)]
