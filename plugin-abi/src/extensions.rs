@@ -194,3 +194,78 @@ pub struct MaarTimestampsExtension {
         ) -> MaarStatus,
     >,
 }
+
+/// A piece of a device's memory, on its way to another logical device of the same GPU.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, StableAbi)]
+pub struct MaarSharedMemory {
+    /// `sizeof` this struct. The caller sets it, also when the plugin fills in the rest.
+    pub size: usize,
+    pub bytes: u64,
+    /// The exporter's own words, by which an importer knows whether it can take the memory.
+    pub description: [u64; 8],
+    /// A file descriptor, which the caller closes.
+    pub fd: i32,
+}
+
+/// The extension "maar.handover": buffers pass to another device in place, as in a swap.
+///
+/// The giver exports its memory, and the taker imports it, while the giver works on. Then calls on
+/// the giver stop, the taker claims each buffer, the giver releases, and the taker acquires. To
+/// give up at any step, the giver acquires and the taker is closed.
+#[repr(C)]
+#[derive(Clone, Copy, StableAbi)]
+#[sabi(unsafe_opaque_fields)]
+pub struct MaarHandoverExtension {
+    /// `sizeof` this struct.
+    pub size: usize,
+    /// Gives a name for the memory that a buffer or a view lies in, and its offset there. The device
+    /// never gives that name to other memory.
+    pub locate: Option<
+        unsafe extern "C" fn(
+            device: MaarDevice,
+            buffer: MaarBuffer,
+            memory: *mut u64,
+            offset: *mut u64,
+            error: *mut MaarError,
+        ) -> MaarStatus,
+    >,
+    /// Exports the whole memory that a buffer lies in, or gives `MAAR_UNSUPPORTED`.
+    pub export_memory: Option<
+        unsafe extern "C" fn(
+            device: MaarDevice,
+            buffer: MaarBuffer,
+            shared: *mut MaarSharedMemory,
+            error: *mut MaarError,
+        ) -> MaarStatus,
+    >,
+    /// Imports memory and gives its name here, or `MAAR_UNSUPPORTED` for another GPU's or driver's.
+    /// The device leaves its bytes alone until `acquire`.
+    pub import_memory: Option<
+        unsafe extern "C" fn(
+            device: MaarDevice,
+            shared: *const MaarSharedMemory,
+            memory: *mut u64,
+            error: *mut MaarError,
+        ) -> MaarStatus,
+    >,
+    /// Makes a buffer of imported bytes, which must not be used or freed before `acquire`. A range
+    /// that is taken, or that the plugin can't keep, is `MAAR_INVALID_ARGUMENT`.
+    pub claim: Option<
+        unsafe extern "C" fn(
+            device: MaarDevice,
+            memory: u64,
+            offset: u64,
+            bytes: u64,
+            buffer: *mut MaarBuffer,
+            error: *mut MaarError,
+        ) -> MaarStatus,
+    >,
+    /// Completes all work, and gives up the exported memory. Its buffers must not be used before
+    /// `acquire`.
+    pub release:
+        Option<unsafe extern "C" fn(device: MaarDevice, error: *mut MaarError) -> MaarStatus>,
+    /// Takes the imported or released memory for the device's own. What nobody claimed becomes free.
+    pub acquire:
+        Option<unsafe extern "C" fn(device: MaarDevice, error: *mut MaarError) -> MaarStatus>,
+}

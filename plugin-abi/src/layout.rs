@@ -26,6 +26,8 @@ const FROZEN: &[(&TypeLayout, usize)] = &[
     (MaarCommandLogExtension::LAYOUT, 2),
     (MaarSpan::LAYOUT, 7),
     (MaarTimestampsExtension::LAYOUT, 4),
+    (MaarSharedMemory::LAYOUT, 4),
+    (MaarHandoverExtension::LAYOUT, 7),
 ];
 
 /// The fingerprint of the structs as this crate was compiled: [`MAAR_ABI_LAYOUT`], unless a

@@ -41,6 +41,8 @@ versioned! {
     MaarCommandLogExtension: set_sink + WORD;
     MaarSpan: kind + 4;
     MaarTimestampsExtension: mark_time + WORD;
+    MaarSharedMemory: fd + 4;
+    MaarHandoverExtension: acquire + WORD;
 }
 
 #[cold]

@@ -9,7 +9,7 @@ pub const MAAR_ABI_MAJOR: u32 = 1;
 /// Grows when fields or entries are appended.
 pub const MAAR_ABI_MINOR: u32 = 0;
 /// A fingerprint of the fields of version 1.0, on a 64-bit machine. Appending leaves it as it is.
-pub const MAAR_ABI_LAYOUT: u64 = 0x91C862D79DCD42EF;
+pub const MAAR_ABI_LAYOUT: u64 = 0x08803F39F3A9B1F4;
 
 /// The type of `maar_plugin`, the one symbol that a plugin exports. It starts nothing, and its
 /// table is valid while the library is loaded.

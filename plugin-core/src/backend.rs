@@ -3,7 +3,7 @@
 //! All input is validated before it gets here. Every resource frees itself when dropped, and is
 //! dropped only when the device has finished with it.
 
-use crate::abi::{MaarNativeBuffer, MaarNativeDevice};
+use crate::abi::{MaarNativeBuffer, MaarNativeDevice, MaarSharedMemory};
 use crate::{Batch, Bound, Code, Description, Error, Faults, MemoryId, MemoryKind, PipelineId};
 use crate::{Place, Result, Settings, Signature, Ticket};
 use slab::Slab;
@@ -86,6 +86,8 @@ pub struct Submitted {
 pub trait Backend: Sized + Send + Sync + 'static {
     /// Whether it has the methods for native handles.
     const NATIVE: bool = false;
+    /// Whether it has those for handing memory over.
+    const HANDOVER: bool = false;
 
     type Memory: Send + Sync;
     type Program: Send + Sync;
@@ -198,6 +200,24 @@ pub trait Backend: Sized + Send + Sync + 'static {
 
     /// A handle whose offset 0 is the start of `place`, in a slab.
     fn export(&self, _: &Self::Memory, _place: Place) -> Result<(u64, Self::Export)> {
+        Err(no_native_handles())
+    }
+
+    /// Exports a slab for another device.
+    fn export_memory(&self, _: &Self::Memory) -> Result<MaarSharedMemory> {
+        Err(no_native_handles())
+    }
+
+    /// Makes a slab of what another device exported.
+    ///
+    /// # Safety
+    /// The descriptor is open, and is the one that came with the description.
+    unsafe fn import_memory(&self, _: &MaarSharedMemory) -> Result<Self::Memory> {
+        Err(no_native_handles())
+    }
+
+    /// Gives up slabs to another device or takes them from one, and waits until that is done.
+    fn pass_ownership(&self, _: &[&Self::Memory], _away: bool) -> Result<()> {
         Err(no_native_handles())
     }
 }

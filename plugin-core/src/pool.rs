@@ -103,6 +103,23 @@ impl Pool {
         self.insert(Block { place: Place { memory, start: 0, end: bytes }, last_use: 0 });
     }
 
+    /// Adds a slab of which no part is free until it is merged.
+    pub(crate) fn add_taken_slab(&mut self, memory: MemoryId, bytes: u64) {
+        self.slabs.insert(memory, Slab { bytes, for_large: bytes > self.slab_bytes });
+    }
+
+    /// Keeps a slab that has no free part for blocks like this one of it.
+    pub(crate) fn devote_to(&mut self, block: Place) {
+        let for_large = self.is_large(block.bytes());
+        self.slabs.entry(block.memory).and_modify(|slab| slab.for_large = for_large);
+    }
+
+    /// The block that holds `bytes` at an offset of a slab, if one can lie there.
+    pub(crate) fn block_at(&self, slab: Place, offset: u64, bytes: u64) -> Option<Place> {
+        let fits = offset.is_multiple_of(GRANULE) && bytes <= slab.bytes();
+        fits.then(|| slab.part(offset, self.block_size(bytes)))?
+    }
+
     /// Takes out unused slabs, until `wanted` bytes are found or none is left.
     pub(crate) fn take_empty_slabs(&mut self, wanted: u64) -> Vec<Block> {
         self.merge_recent();
@@ -143,7 +160,8 @@ impl Pool {
         }
     }
 
-    fn merge(&mut self, mut block: Block) {
+    /// Frees a block of any size.
+    pub(crate) fn merge(&mut self, mut block: Block) {
         let Place { memory, start, end } = block.place;
         let before = self.by_place.range((memory, 0)..(memory, start)).next_back();
         let before = before.map(|(_, &b)| b).filter(|b| b.place.end == start);

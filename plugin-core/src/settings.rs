@@ -11,6 +11,7 @@ const FAST_PATHS: &[&str] = &[
     "copy_kernel",
     "cpu_tuning",
     "graphs",
+    "handover",
     "host_import",
     "mapped_memory",
     "pipeline_cache",

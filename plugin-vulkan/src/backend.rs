@@ -6,11 +6,11 @@ use crate::disk_cache::{self, DiskCache};
 use crate::gpu::{Gpu, Owned};
 use crate::instance::Instance;
 use crate::kernel::{self, Kernel, Pipeline, Source, Variant};
-use crate::memory::{Heaps, Memory};
+use crate::memory::{self, Heaps, Memory};
 use crate::progress::Progress;
 use crate::queue::Queue;
 use ash::vk::{self, Handle};
-use maar_plugin_core::abi::{MaarNativeBuffer, MaarNativeDevice};
+use maar_plugin_core::abi::{MaarNativeBuffer, MaarNativeDevice, MaarSharedMemory};
 use maar_plugin_core::spirv::Module;
 use maar_plugin_core::*;
 use parking_lot::Mutex;
@@ -89,6 +89,7 @@ impl VulkanDevice {
 
 impl Backend for VulkanDevice {
     const NATIVE: bool = true;
+    const HANDOVER: bool = true;
 
     type Memory = Memory;
     type Program = Arc<Module>;
@@ -200,5 +201,20 @@ impl Backend for VulkanDevice {
 
     fn export(&self, memory: &Memory, place: Place) -> Result<(u64, Self::Export)> {
         self.heaps.export(memory, place)
+    }
+
+    fn export_memory(&self, memory: &Memory) -> Result<MaarSharedMemory> {
+        self.heaps.give(memory)
+    }
+
+    unsafe fn import_memory(&self, shared: &MaarSharedMemory) -> Result<Memory> {
+        // SAFETY: the caller's promise.
+        unsafe { self.heaps.take(shared) }
+    }
+
+    fn pass_ownership(&self, memories: &[&Memory], away: bool) -> Result<()> {
+        let _queue = self.queue.lock();
+        // SAFETY: every submit holds that lock.
+        unsafe { memory::pass_ownership(&self.gpu, memories.iter().map(|m| m.buffer), away) }
     }
 }

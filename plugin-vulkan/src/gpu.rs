@@ -36,6 +36,7 @@ pub(crate) struct Gpu {
     pub(crate) capabilities: Capabilities,
     pub(crate) push_descriptors: Option<khr::push_descriptor::Device>,
     pub(crate) host_import: Option<ext::external_memory_host::Device>,
+    pub(crate) memory_fd: Option<khr::external_memory_fd::Device>,
     pub(crate) calibration: Option<ext::calibrated_timestamps::Device>,
     debug: Option<ext::debug_utils::Device>,
     callbacks: Callbacks,
@@ -142,6 +143,7 @@ impl Gpu {
             host_import: paths
                 .host_import
                 .then(|| ext::external_memory_host::Device::new(raw, &device)),
+            memory_fd: paths.handover.then(|| khr::external_memory_fd::Device::new(raw, &device)),
             calibration: calibrates.then(|| ext::calibrated_timestamps::Device::new(raw, &device)),
             debug: instance.debug_names.then(|| ext::debug_utils::Device::new(raw, &device)),
             device,
@@ -169,6 +171,15 @@ impl Gpu {
 
     pub(crate) fn limits(&self) -> &vk::PhysicalDeviceLimits {
         &self.capabilities.properties.limits
+    }
+
+    /// For memory that doesn't come from the allocator.
+    pub(crate) fn allocation_flags(&self) -> vk::MemoryAllocateFlagsInfo<'static> {
+        let mut info = vk::MemoryAllocateFlagsInfo::default();
+        if self.capabilities.paths.addresses {
+            info.flags = vk::MemoryAllocateFlags::DEVICE_ADDRESS;
+        }
+        info
     }
 
     /// Makes a driver call that can fail. All go through here, so that faults can be injected.

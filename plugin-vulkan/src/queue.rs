@@ -156,17 +156,7 @@ impl Queue {
 
 impl Slot {
     fn new(gpu: &Arc<Gpu>) -> Result<Self> {
-        let info = vk::CommandPoolCreateInfo::default().queue_family_index(gpu.family);
-        // SAFETY: the family is the queue's.
-        let pool = gpu.create_object("vkCreateCommandPool", |device, callbacks| unsafe {
-            device.create_command_pool(&info, callbacks)
-        })?;
-        let info =
-            vk::CommandBufferAllocateInfo::default().command_pool(*pool).command_buffer_count(1);
-        // SAFETY: the pool is new, and frees the buffer with itself.
-        let buffer = gpu.call("vkAllocateCommandBuffers", |device| unsafe {
-            device.allocate_command_buffers(&info)
-        })?[0];
+        let (pool, buffer) = command_buffer(gpu)?;
         Ok(Self {
             pool,
             buffer,
@@ -178,4 +168,21 @@ impl Slot {
             copy_regions: 0,
         })
     }
+}
+
+/// A new pool, and its one command buffer.
+pub(crate) fn command_buffer(
+    gpu: &Arc<Gpu>,
+) -> Result<(Owned<vk::CommandPool>, vk::CommandBuffer)> {
+    let info = vk::CommandPoolCreateInfo::default().queue_family_index(gpu.family);
+    // SAFETY: the family is the queue's.
+    let pool = gpu.create_object("vkCreateCommandPool", |device, callbacks| unsafe {
+        device.create_command_pool(&info, callbacks)
+    })?;
+    let info = vk::CommandBufferAllocateInfo::default().command_pool(*pool).command_buffer_count(1);
+    // SAFETY: the pool is new, and frees the buffer with itself.
+    let buffer = gpu.call("vkAllocateCommandBuffers", |device| unsafe {
+        device.allocate_command_buffers(&info)
+    })?[0];
+    Ok((pool, buffer))
 }

@@ -45,11 +45,11 @@ def build_c_plugin(maar, old="", new=""):
 def test_the_null_plugin_conforms(maar):
     result = maar.cli("conform", "null", "--device", 1)
     assert '"null 1"' in result.stdout
-    assert all("native/" in line for line in re.findall("^unsupported.*", result.stdout, re.M))
+    assert set(re.findall(r"^unsupported +(\w+)/", result.stdout, re.M)) == {"native", "handover"}
 
 
 def test_the_vulkan_plugin_supports_every_case(maar):
-    cases = maar.cli("conform", "vulkan", "--list").stdout.splitlines()
+    cases = maar.cli("conform", "--list").stdout.splitlines()
     assert tally(maar.cli("conform", "vulkan")) == [len(cases), 0, 0]
 
 

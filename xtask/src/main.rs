@@ -55,9 +55,12 @@ fn benchmark(module: &str, debian_packages: &[&str], arguments: &[OsString]) -> 
 }
 
 fn snapshots() -> Result<()> {
-    setup::debian_packages(&["libvulkan1", "mesa-vulkan-drivers"])?;
+    setup::debian_packages(&["libvulkan1", "mesa-vulkan-drivers", "vulkan-validationlayers"])?;
     run(&mut cargo("build --workspace"))?;
-    run(cargo("test --workspace --test snapshots").env("INSTA_UPDATE", "always"))
+    run(cargo("test --workspace --test snapshots").env("INSTA_UPDATE", "always"))?;
+    setup::python_packages("test")?;
+    run(test::python("-m pytest -q tests/cuda/test_cuda_snapshots.py")
+        .env("INSTA_UPDATE", "always"))
 }
 
 fn dist() -> Result<()> {

@@ -35,7 +35,7 @@ fn prepare() -> Result<()> {
     run(python("python/maar/_tvm_shim.py adapters/tvm/shim.cc").arg(shim))
 }
 
-fn python(arguments: &str) -> Command {
+pub(crate) fn python(arguments: &str) -> Command {
     let mut python = setup::python(arguments);
     // The tests then use this checkout's build, and insist on the validation layer.
     python.current_dir(root()).env_remove("MAAR_LIBRARY_DIR");

@@ -12,7 +12,7 @@ pub(crate) type CommandSink = Arc<dyn Fn(&str) + Send + Sync>;
 /// Receives a span with its name.
 pub(crate) type SpanSink = Arc<dyn Fn(&MaarSpan, &str) + Send + Sync>;
 
-trait Extension: Versioned {
+pub(super) trait Extension: Versioned {
     const NAME: &CStr;
 
     fn of(table: &MaarPlugin) -> Result<Self> {

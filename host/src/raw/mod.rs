@@ -12,6 +12,7 @@ macro_rules! call {
 
 mod device;
 mod extensions;
+mod handover;
 mod module;
 
 pub(crate) use device::RawDevice;

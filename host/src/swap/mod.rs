@@ -1,11 +1,12 @@
 //! Hot swap, as a transaction.
 //!
 //! While the old build serves, the new one opens a *successor* for each device, builds the programs
-//! and copies the large buffers. Then calls pause, and the successors catch up with what they did
-//! meanwhile. Nothing of the old devices has changed so far, so any failure just drops the
-//! successors. The switch can't fail.
+//! and imports the memory, or else copies the large buffers. Then calls pause, and the successors
+//! catch up with what they did meanwhile. No byte of the old devices has changed so far, so any
+//! failure just drops the successors. The switch can't fail.
 
 mod contents;
+mod imports;
 mod successor;
 pub(crate) mod watch;
 
@@ -58,7 +59,7 @@ impl Session {
     /// plugin. Handles stay valid, and other threads' calls pause while the contents move.
     ///
     /// If it fails, the old build goes on serving. It is refused while the application holds a
-    /// native handle. The device needs room for both copies of the buffers.
+    /// native handle. Where memory can't be handed over, the device needs room for two copies.
     pub fn swap(&self, name_or_path: impl AsRef<OsStr>) -> Result<()> {
         self.swap_to(self.load_build(name_or_path.as_ref())?)
     }
@@ -142,6 +143,7 @@ impl Session {
         }
         for member in &devices {
             if let Some(successor) = successors.get_mut(&member.id)
+                && !member.gate.read().as_ref().is_some_and(|old| successor.import_ahead(old))
                 && let Some((begun, families)) = Tracking::begin(&member.gate)
             {
                 tracking.push(begun);
@@ -166,13 +168,16 @@ impl Session {
         let devices = self.own_devices(members);
         let mut gates: Vec<_> = devices.iter().map(|member| member.gate.write()).collect();
         let mut states: Vec<_> = gates.iter_mut().filter_map(|gate| gate.as_mut()).collect();
-        let mut handovers = Vec::new();
-        for state in &states {
+        let receive = |state: &&mut State| {
             check_movable(state)?;
             let successor = successors.get_mut(&state.id).expect("`prepare` saw every device");
             successor.catch_up(&state.sources.lock(), &members.host_memory)?;
-            handovers.push(successor.receive(state)?);
-        }
+            successor.receive(state)
+        };
+        let handovers: Result<Vec<_>> = states.iter().map(receive).collect();
+        let handovers = handovers.inspect_err(|_| {
+            states.iter().for_each(|state| successors[&state.id].give_up(state))
+        })?;
 
         for (state, handover) in states.iter_mut().zip(handovers) {
             let successor = successors.get_mut(&state.id).expect("`prepare` saw every device");

@@ -1,6 +1,7 @@
 //! A device of the new build, on its way to taking an old one's place.
 
 use super::contents::{self, Move, Window};
+use super::imports::Imports;
 use crate::abi::*;
 use crate::device::buffers::Family;
 use crate::device::state::{Marked, Source, State};
@@ -14,6 +15,7 @@ pub(super) struct Successor {
     raw: RawDevice,
     index: u32,
     programs: BTreeMap<Program, Built>,
+    imports: Imports,
     /// The allocations that were copied before the pause, by their roots.
     ahead: BTreeMap<Buffer, MaarBuffer>,
     /// What the old device has counted as downloads for them.
@@ -36,7 +38,8 @@ pub(super) struct Handover {
 
 impl Successor {
     pub(super) fn new(raw: RawDevice, index: u32) -> Self {
-        Self { raw, index, programs: BTreeMap::new(), ahead: BTreeMap::new(), bytes_ahead: 0 }
+        let (programs, imports, ahead) = Default::default();
+        Self { raw, index, programs, imports, ahead, bytes_ahead: 0 }
     }
 
     /// Makes its programs, kernels and registered memory these.
@@ -70,6 +73,23 @@ impl Successor {
         Ok(())
     }
 
+    /// Imports the old device's memory while calls go on, and says whether there was any.
+    pub(super) fn import_ahead(&mut self, old: &State) -> bool {
+        for buffer in old.buffers.placements() {
+            self.imports.find(&old.raw, &self.raw, buffer.target);
+        }
+        self.imports.any()
+    }
+
+    /// Gives the old device its memory back after a failed swap.
+    pub(super) fn give_up(&self, old: &State) {
+        if self.imports.any()
+            && let Err(error) = old.raw.acquire_memory()
+        {
+            tracing::warn!("taking memory back after a failed swap: {error}");
+        }
+    }
+
     /// Copies allocations while calls go on. Those that change meanwhile are copied again later.
     pub(super) fn copy_ahead(&mut self, old: &State, families: &[Family]) -> Result<()> {
         let total = families.iter().map(Family::reachable_bytes).sum();
@@ -88,7 +108,7 @@ impl Successor {
         self.raw.drain().map(drop)
     }
 
-    /// Completes the old device's work and copies its buffers, without changing them.
+    /// Completes the old device's work and takes over or copies its buffers, without changing them.
     pub(super) fn receive(&mut self, old: &State) -> Result<Handover> {
         let last_ticket = old.raw.drain()?;
         let mut counted = old.counters().unwrap_or_default();
@@ -104,7 +124,9 @@ impl Successor {
         let (mut buffers, mut moves, mut freed_roots) = (Vec::new(), Vec::new(), Vec::new());
         for family in old.buffers.families() {
             let ahead = self.ahead.remove(&family.root);
-            let root = ahead.map_or_else(|| self.raw.allocate(family.bytes, 0), Ok)?;
+            let claim = || self.imports.claim(&old.raw, &self.raw, &family);
+            let claimed = ahead.is_none().then(claim).flatten();
+            let root = ahead.or(claimed).map_or_else(|| self.raw.allocate(family.bytes, 0), Ok)?;
             if family.root_is_live() {
                 buffers.push((family.root, root));
             } else {
@@ -113,12 +135,16 @@ impl Successor {
             for view in family.views() {
                 buffers.push((view.handle, self.raw.view(root, view.offset, view.bytes)?));
             }
-            if ahead.is_none() || has_changed(old, &family) {
+            if claimed.is_none() && (ahead.is_none() || has_changed(old, &family)) {
                 moves.extend(Move::of(&family, root));
             }
         }
         freed_roots.extend(std::mem::take(&mut self.ahead).into_values());
         contents::transfer(&old.raw, &self.raw, moves)?;
+        if self.imports.any() {
+            old.raw.release_memory()?;
+            self.raw.acquire_memory()?;
+        }
         freed_roots.into_iter().try_for_each(|root| self.raw.free(root))?;
         // A fault in the copies must come out while the old contents still exist.
         self.raw.drain()?;

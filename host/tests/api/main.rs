@@ -26,7 +26,7 @@ fn open(plugin: impl AsRef<std::ffi::OsStr>) -> (Session, Device) {
     (session, device)
 }
 
-/// Builds `plugins/wrapper.c` around the null plugin, as `folder/NAME.so`.
+/// Builds `plugins/wrapper.c` as `folder/NAME.so`, around `inner.so` there or the null plugin.
 fn wrapper(folder: &Path, name: &str, flags: &[&str]) -> PathBuf {
     let (root, library) =
         (Path::new(env!("CARGO_MANIFEST_DIR")), folder.join(format!("{name}.so")));

@@ -73,6 +73,40 @@ fn buffers_views_and_kernels_cross_between_plugins() {
     assert_intact(&device, &buffers);
 }
 
+/// On lavapipe, memory is handed over only when it is driven as a GPU is.
+const AS_A_GPU: &[(&str, &str)] = &[("disable", "pipeline_cache,cpu_tuning")];
+
+#[test]
+fn memory_that_is_handed_over_is_not_copied_and_stays_in_the_pool() {
+    let session = Session::load("vulkan", AS_A_GPU).unwrap();
+    let device = session.open(0, &[]).unwrap();
+    let mut buffers = awkward_buffers(&device);
+    buffers.push((upload(&device, &pattern(5, 9 << 20)), pattern(5, 9 << 20)));
+    device.sync().unwrap();
+    let log = Arc::new(Mutex::new(String::new()));
+    let sink = log.clone();
+    device.set_command_log(0, move |command| sink.lock().unwrap().push_str(command)).unwrap();
+    let pooled = device.counters().unwrap()["pooled_bytes"];
+
+    for seed in 0..8 {
+        // Each round leaves a survivor, and a hole that the next build must find.
+        let passing = upload(&device, &pattern(seed, 5 << 20));
+        buffers.push((upload(&device, &pattern(seed, 99)), pattern(seed, 99)));
+        device.free(passing).unwrap();
+        buffers.push((device.allocate_zeroed(777).unwrap(), vec![0; 777]));
+        device.sync().unwrap();
+        log.lock().unwrap().clear();
+        session.swap("vulkan").unwrap();
+        assert!(!log.lock().unwrap().contains("\"copy\""));
+        assert_eq!(device.counters().unwrap()["pooled_bytes"], pooled);
+    }
+
+    assert_intact(&device, &buffers);
+    buffers.into_iter().for_each(|(buffer, _)| device.free(buffer).unwrap());
+    device.trim().unwrap();
+    assert_eq!(device.counters().unwrap()["pooled_bytes"], 0);
+}
+
 #[test]
 fn calls_go_on_while_large_buffers_are_copied_and_their_changes_are_kept() {
     const BYTES: usize = 1 << 20;
@@ -184,16 +218,27 @@ fn host_memory_stays_registered() {
 
 #[test]
 fn a_failure_at_any_step_leaves_the_old_build_serving() {
+    fail_each_step("null", [0, 1], [10, 50]);
+}
+
+#[test]
+fn a_failure_at_any_step_of_a_handover_does_too() {
+    fail_each_step("vulkan", [0, 0], [4, 20]);
+}
+
+/// `least` says how many steps there are at least, in the old build and in the new.
+fn fail_each_step(inner: &str, indices: [u32; 2], least: [usize; 2]) {
     let folder = tempfile::tempdir().unwrap();
+    std::fs::copy(maar_host::find_plugin(inner).unwrap(), folder.path().join("inner.so")).unwrap();
     let paths = ["old", "new"].map(|name| wrapper(folder.path(), name, &[]));
     let session = Session::load(&paths[0], &[]).unwrap();
     let plugins = paths.each_ref().map(|path| Plugin::load(path).unwrap());
-    let devices = [0, 1].map(|index| session.open(index, &[]).unwrap());
+    let devices = indices.map(|index| session.open(index, AS_A_GPU).unwrap());
     let contents = devices.each_ref().map(|device| (awkward_buffers(device), add_kernel(device)));
     // Both builds wrap one module, so anything that either leaves behind shows here.
     let uses = plugins[0].module_uses();
 
-    for (failing, least) in plugins.iter().zip([10, 50]) {
+    for (failing, least) in plugins.iter().zip(least) {
         let failures = (1..).take_while(|&step| {
             controls(failing).countdown.store(step, SeqCst);
             let swapped = session.swap(&paths[1]);
@@ -205,7 +250,7 @@ fn a_failure_at_any_step_leaves_the_old_build_serving() {
             assert_eq!((session.plugin().build_id(), failing.module_uses()), ("old", uses));
             for (device, (buffers, kernel)) in devices.iter().zip(&contents) {
                 assert_intact(device, buffers);
-                add(device, *kernel, buffers[2].0, 1).unwrap();
+                add(device, *kernel, buffers[2].0, 0).unwrap();
             }
             true
         });

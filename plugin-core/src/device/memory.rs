@@ -75,11 +75,7 @@ impl<B: Backend> Device<B> {
         state.buffers.check_room()?;
         let block = self.take_block(&mut state, bytes)?;
         let zeroed = flags & MAAR_BUFFER_ZEROED != 0 || self.memory_policy.zero_fill;
-        let counters = &mut state.counters;
-        counters.allocations += 1;
-        counters.live_bytes += bytes;
-        counters.peak_live_bytes = counters.peak_live_bytes.max(counters.live_bytes);
-        Ok(state.add_buffer(block, bytes, zeroed && bytes > 0))
+        Ok(state.add_pooled_buffer(block, bytes, zeroed && bytes > 0))
     }
 
     pub(crate) fn view(&self, parent: MaarBuffer, offset: u64, bytes: u64) -> Result<MaarBuffer> {
@@ -176,14 +172,19 @@ impl<B: Backend> Device<B> {
         }
     }
 
-    fn add_slab(&self, state: &mut State<B>, bytes: u64, size: u64) -> Result<()> {
+    pub(super) fn check_slab_fits(&self, state: &State<B>, bytes: u64) -> Result<()> {
         let Policy { slab_limit, .. } = self.memory_policy;
-        if state.counters.pooled_bytes + bytes > self.budget() {
+        if state.counters.pooled_bytes.saturating_add(bytes) > self.budget() {
             return Err(Error::OutOfMemory("it is over the budget".into()));
         }
         if state.pool.slab_count() >= slab_limit {
             return Err(Error::OutOfMemory(format!("the pool may have only {slab_limit} slabs")));
         }
+        Ok(())
+    }
+
+    fn add_slab(&self, state: &mut State<B>, bytes: u64, size: u64) -> Result<()> {
+        self.check_slab_fits(state, bytes)?;
         let memory = self.add_memory(state, MemoryKind::Device, bytes)?;
         state.pool.add_slab(memory, bytes, size);
         Ok(())
@@ -197,17 +198,7 @@ impl<B: Backend> Device<B> {
         bytes: u64,
     ) -> Result<MemoryId> {
         self.check_memory_objects()?;
-        let id = state.insert_memory(kind, self.backend.allocate(kind, bytes)?, bytes);
-        tracing::debug!("allocated {id}, {bytes} bytes");
-        let counters = &mut state.counters;
-        counters.driver_allocations += 1;
-        if kind == MemoryKind::Device {
-            counters.pooled_bytes += bytes;
-            counters.peak_pooled_bytes = counters.peak_pooled_bytes.max(counters.pooled_bytes);
-        } else {
-            counters.staging_bytes += bytes;
-        }
-        Ok(id)
+        Ok(state.count_memory(kind, self.backend.allocate(kind, bytes)?, bytes))
     }
 
     pub(super) fn check_memory_objects(&self) -> Result<()> {
@@ -259,6 +250,40 @@ impl<B: Backend> State<B> {
         bytes: u64,
     ) -> MemoryId {
         MemoryId { kind, index: self.resources.write().memories.insert((memory, bytes)) as u32 }
+    }
+
+    /// As `insert_memory`, for a slab or staging.
+    pub(super) fn count_memory(
+        &mut self,
+        kind: MemoryKind,
+        memory: B::Memory,
+        bytes: u64,
+    ) -> MemoryId {
+        let id = self.insert_memory(kind, memory, bytes);
+        tracing::debug!("allocated {id}, {bytes} bytes");
+        let counters = &mut self.counters;
+        counters.driver_allocations += 1;
+        if kind == MemoryKind::Device {
+            counters.pooled_bytes += bytes;
+            counters.peak_pooled_bytes = counters.peak_pooled_bytes.max(counters.pooled_bytes);
+        } else {
+            counters.staging_bytes += bytes;
+        }
+        id
+    }
+
+    #[inline]
+    pub(super) fn add_pooled_buffer(
+        &mut self,
+        block: Block,
+        bytes: u64,
+        zeros: bool,
+    ) -> MaarBuffer {
+        let counters = &mut self.counters;
+        counters.allocations += 1;
+        counters.live_bytes += bytes;
+        counters.peak_live_bytes = counters.peak_live_bytes.max(counters.live_bytes);
+        self.add_buffer(block, bytes, zeros)
     }
 
     #[inline]

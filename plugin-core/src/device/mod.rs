@@ -2,6 +2,7 @@
 
 mod courier;
 mod download;
+mod handover;
 mod host_side;
 mod launch;
 mod memory;
@@ -63,6 +64,7 @@ struct State<B: Backend> {
     buffers: Table<memory::Buffer>,
     allocations: Slab<memory::Allocation<B>>,
     pool: Pool,
+    handover: handover::Handover,
     ring: Option<(MemoryId, Ring)>,
     chunks: Chunks,
     /// Registered host memory by its address, with its size.
@@ -109,6 +111,7 @@ impl<B: Backend> Device<B> {
             buffers: Table::new("buffer"),
             allocations: Slab::new(),
             pool: Pool::new(memory_policy.slab_bytes),
+            handover: Default::default(),
             ring: None,
             chunks: Chunks::default(),
             host_memory: BTreeMap::new(),

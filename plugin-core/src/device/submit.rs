@@ -310,6 +310,7 @@ impl<B: Backend> State<B> {
         match garbage {
             Garbage::Memory(id) => {
                 let (_, bytes) = resources.memories.remove(id.index as usize);
+                self.handover.forget(id);
                 match id.kind {
                     MemoryKind::Device => self.counters.pooled_bytes -= bytes,
                     MemoryKind::Upload | MemoryKind::Readback => {

@@ -81,6 +81,48 @@ entries! {
             Ok(())
         })
     }
+
+    fn locate<P>(device: MaarDevice, buffer: MaarBuffer, memory: *mut u64, offset: *mut u64) {
+        P::module().call(device, Need::Driver, |device| {
+            let memory = read::output(memory, "the memory")?;
+            let (offset, place) = (read::output(offset, "the offset")?, device.locate(buffer)?);
+            memory.write(place.0);
+            offset.write(place.1);
+            Ok(())
+        })
+    }
+
+    fn export_memory<P>(device: MaarDevice, buffer: MaarBuffer, shared: *mut MaarSharedMemory) {
+        P::module().call(device, Need::Driver, |device| {
+            // A struct that can't be filled in must not cost a descriptor.
+            let fill_in = |value| read::fill_in(shared, value, "the shared memory");
+            fill_in(MaarSharedMemory { fd: -1, ..Default::default() })?;
+            Ok(fill_in(device.export_memory(buffer)?)?)
+        })
+    }
+
+    fn import_memory<P>(device: MaarDevice, shared: *const MaarSharedMemory, memory: *mut u64) {
+        P::module().call(device, Need::Driver, |device| {
+            let shared = read::versioned(shared, "the shared memory")?;
+            read::output(memory, "the memory")?.write(device.import_memory(&shared)?);
+            Ok(())
+        })
+    }
+
+    fn claim<P>(device: MaarDevice, memory: u64, offset: u64, bytes: u64, buffer: *mut MaarBuffer) {
+        P::module().call(device, Need::Driver, |device| {
+            read::output(buffer, "the buffer")?.write(device.claim(memory, offset, bytes)?);
+            Ok(())
+        })
+    }
+
+    fn release<P>(device: MaarDevice) {
+        P::module().call(device, Need::Driver, |device| device.release())
+    }
+
+    fn acquire<P>(device: MaarDevice) {
+        P::module().call(device, Need::Driver, |device| device.acquire())
+    }
 }
 
 pub(super) unsafe extern "C" fn get<P: Plugin>(name: *const c_char) -> *const c_void {
@@ -116,6 +158,19 @@ pub(super) unsafe extern "C" fn get<P: Plugin>(name: *const c_char) -> *const c_
                     set_sink: Some(set_span_sink::<P>),
                     mark: Some(mark::<P>),
                     mark_time: Some(mark_time::<P>),
+                }
+            },
+        ),
+        Ok("maar.handover") if <P::Driver as Driver>::Backend::HANDOVER => address(
+            &const {
+                MaarHandoverExtension {
+                    size: size_of::<MaarHandoverExtension>(),
+                    locate: Some(locate::<P>),
+                    export_memory: Some(export_memory::<P>),
+                    import_memory: Some(import_memory::<P>),
+                    claim: Some(claim::<P>),
+                    release: Some(release::<P>),
+                    acquire: Some(acquire::<P>),
                 }
             },
         ),

@@ -59,7 +59,7 @@
 #define MAAR_ABI_MINOR 0
 
 // A fingerprint of the fields of version 1.0, on a 64-bit machine. Appending leaves it as it is.
-#define MAAR_ABI_LAYOUT 10504754809046647535ull
+#define MAAR_ABI_LAYOUT 612559067456057844
 
 // A flag for the command log: also report the driver calls that each batch became.
 #define MAAR_COMMAND_LOG_DRIVER 1
@@ -407,7 +407,7 @@ typedef struct MaarNativeDevice {
 typedef struct MaarNativeBuffer {
   // `sizeof` this struct. The caller sets it, also when the plugin fills in the rest.
   size_t size;
-  // `VkBuffer`, or `CUdeviceptr`.
+  // `VkBuffer`, or a `CUdeviceptr` that is a multiple of 16.
   uint64_t handle;
   // Where the bytes start in it.
   uint64_t offset;
@@ -517,6 +517,60 @@ typedef struct MaarTimestampsExtension {
                           struct MaarError *error);
 } MaarTimestampsExtension;
 
+// A piece of a device's memory, on its way to another logical device of the same GPU.
+typedef struct MaarSharedMemory {
+  // `sizeof` this struct. The caller sets it, also when the plugin fills in the rest.
+  size_t size;
+  uint64_t bytes;
+  // The exporter's own words, by which an importer knows whether it can take the memory.
+  uint64_t description[8];
+  // A file descriptor, which the caller closes.
+  int32_t fd;
+} MaarSharedMemory;
+
+// The extension "maar.handover": buffers pass to another device in place, as in a swap.
+//
+// The giver exports its memory, and the taker imports it, while the giver works on. Then calls on
+// the giver stop, the taker claims each buffer, the giver releases, and the taker acquires. To
+// give up at any step, the giver acquires and the taker is closed.
+typedef struct MaarHandoverExtension {
+  // `sizeof` this struct.
+  size_t size;
+  // Gives a name for the memory that a buffer or a view lies in, and its offset there. The device
+  // never gives that name to other memory.
+  MaarStatus (*locate)(MaarDevice device,
+                       MaarBuffer buffer,
+                       uint64_t *memory,
+                       uint64_t *offset,
+                       struct MaarError *error);
+  // Exports the whole memory that a buffer lies in, or gives `MAAR_UNSUPPORTED`.
+  MaarStatus (*export_memory)(MaarDevice device,
+                              MaarBuffer buffer,
+                              struct MaarSharedMemory *shared,
+                              struct MaarError *error);
+  // Imports memory and gives its name here, or `MAAR_UNSUPPORTED` for another GPU's or driver's.
+  // The device leaves its bytes alone until `acquire`.
+  MaarStatus (*import_memory)(MaarDevice device,
+                              const struct MaarSharedMemory *shared,
+                              uint64_t *memory,
+                              struct MaarError *error);
+  // Makes a buffer of imported bytes, which must not be used or freed before `acquire`. A range
+  // that is taken, or that the plugin can't keep, is `MAAR_INVALID_ARGUMENT`.
+  MaarStatus (*claim)(MaarDevice device,
+                      uint64_t memory,
+                      uint64_t offset,
+                      uint64_t bytes,
+                      MaarBuffer *buffer,
+                      struct MaarError *error);
+  // Completes all work, and gives up the exported memory. Its buffers must not be used before
+  // `acquire`.
+  MaarStatus (*release)(MaarDevice device,
+                        struct MaarError *error);
+  // Takes the imported or released memory for the device's own. What nobody claimed becomes free.
+  MaarStatus (*acquire)(MaarDevice device,
+                        struct MaarError *error);
+} MaarHandoverExtension;
+
 // The call succeeded.
 #define MAAR_OK 0
 
@@ -560,3 +614,9 @@ typedef struct MaarTimestampsExtension {
 #define MAAR_INTERNAL 13
 
 #endif  /* MAAR_PLUGIN_H */
+
+// A plugin's one symbol. Only plugins define it.
+#ifdef __cplusplus
+extern "C"
+#endif
+__attribute__((visibility("default"))) const MaarPlugin *maar_plugin(void);

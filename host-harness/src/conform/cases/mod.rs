@@ -3,6 +3,7 @@
 mod arguments;
 mod copies;
 mod devices;
+mod handover;
 mod kernels;
 mod memory;
 mod module;

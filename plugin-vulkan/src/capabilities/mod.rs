@@ -1,13 +1,11 @@
 //! What a physical device offers, and which of it the plugin uses.
 
+mod describe;
+
 use crate::instance::{Instance, no_driver};
 use ash::{ext, khr, vk};
-use maar_plugin_core::{Description, Limits, Result, Settings, abi};
+use maar_plugin_core::{Result, Settings};
 use std::ffi::{CStr, CString};
-use std::time::Duration;
-
-/// Long enough for short work to finish, short enough not to show beside a long wait.
-const SPIN: Duration = Duration::from_micros(400);
 
 /// The optional feature structs, by the extensions that brought them, so that 1.1 is served too.
 #[derive(Clone, Copy, Default)]
@@ -36,6 +34,8 @@ pub(crate) struct Paths {
     /// Lavapipe runs kernels twice as fast through descriptors as through addresses, and needs the
     /// cores that spinning would take.
     pub(crate) cpu_tuning: bool,
+    /// On lavapipe such memory is a file, which is slower to touch and keeps a descriptor.
+    pub(crate) handover: bool,
     pub(crate) host_import: bool,
     pub(crate) mapped_memory: bool,
     pub(crate) pipeline_cache: bool,
@@ -58,7 +58,8 @@ pub(crate) struct Capabilities {
     max_allocation: u64,
     subgroup: (u32, vk::SubgroupFeatureFlags),
     driver: (String, String),
-    uuid: [u8; 16],
+    pub(crate) uuid: [u8; 16],
+    pub(crate) driver_uuid: [u8; 16],
 }
 
 const NEVER: u32 = u32::MAX;
@@ -126,6 +127,7 @@ impl Capabilities {
             subgroup: Default::default(),
             driver: Default::default(),
             uuid: [0; 16],
+            driver_uuid: [0; 16],
         };
         if this.version < vk::API_VERSION_1_1 || this.compute_family().is_none() {
             return Ok(None);
@@ -170,7 +172,7 @@ impl Capabilities {
             if computes { subgroup.supported_operations } else { Default::default() },
         );
         self.driver = (text(driver.driver_name_as_c_str()), text(driver.driver_info_as_c_str()));
-        self.uuid = id.device_uuid;
+        (self.uuid, self.driver_uuid) = (id.device_uuid, id.driver_uuid);
     }
 
     fn query_features(&mut self, instance: &ash::Instance) {
@@ -229,14 +231,17 @@ impl Capabilities {
         };
         let addresses =
             self.features.addresses.buffer_device_address & self.features.core.shader_int64;
+        let cpu_tuning = settings.allows("cpu_tuning")? && self.kind().1 == "cpu";
+        let has_descriptors = self.has(khr::external_memory_fd::NAME);
         self.paths = Paths {
+            handover: settings.allows("handover")? && has_descriptors && !adopted && !cpu_tuning,
             addresses: optional("addresses", addresses != 0)?,
             host_import: optional("host_import", self.has(ext::external_memory_host::NAME))?,
             push_descriptors: optional("push_descriptors", self.has(khr::push_descriptor::NAME))?,
             timeline: optional("timeline", self.features.timeline.timeline_semaphore != 0)?,
             coherent_readback: settings.allows("coherent_readback")?,
             copy_kernel: settings.allows("copy_kernel")?,
-            cpu_tuning: settings.allows("cpu_tuning")? && self.kind().1 == "cpu",
+            cpu_tuning,
             mapped_memory: settings.allows("mapped_memory")? && self.mappable_type().is_some(),
             pipeline_cache: settings.allows("pipeline_cache")?,
             reuse: settings.allows("reuse")?,
@@ -258,6 +263,7 @@ impl Capabilities {
         all.extend([ext::calibrated_timestamps::NAME, khr::portability_subset::NAME]);
         all.extend(self.paths.push_descriptors.then_some(khr::push_descriptor::NAME));
         all.extend(self.paths.host_import.then_some(ext::external_memory_host::NAME));
+        all.extend(self.paths.handover.then_some(khr::external_memory_fd::NAME));
         all.retain(|name| self.has(name));
         all
     }
@@ -300,43 +306,9 @@ impl Capabilities {
         }
     }
 
-    fn feature_names(&self) -> Vec<&'static str> {
-        use vk::SubgroupFeatureFlags as Subgroup;
-        let (f, subgroup) = (&self.features, |flag| u32::from(self.subgroup.1.contains(flag)));
-        let all = [
-            ("int8", f.small_types.shader_int8),
-            ("int16", f.core.shader_int16),
-            ("int64", f.core.shader_int64),
-            ("float16", f.small_types.shader_float16),
-            ("float64", f.core.shader_float64),
-            ("storage8", f.storage8.storage_buffer8_bit_access),
-            ("storage16", f.storage16.storage_buffer16_bit_access),
-            ("int64_atomics", f.atomics.shader_buffer_int64_atomics),
-            ("variable_pointers", f.pointers.variable_pointers),
-            ("vulkan_memory_model", f.memory_model.vulkan_memory_model),
-            ("integer_dot_product", f.dot_product.shader_integer_dot_product),
-            ("cooperative_matrix", f.matrices.cooperative_matrix),
-            ("subgroup_basic", subgroup(Subgroup::BASIC)),
-            ("subgroup_vote", subgroup(Subgroup::VOTE)),
-            ("subgroup_arithmetic", subgroup(Subgroup::ARITHMETIC)),
-            ("subgroup_ballot", subgroup(Subgroup::BALLOT)),
-            ("subgroup_shuffle", subgroup(Subgroup::SHUFFLE)),
-            ("subgroup_shuffle_relative", subgroup(Subgroup::SHUFFLE_RELATIVE)),
-            ("subgroup_clustered", subgroup(Subgroup::CLUSTERED)),
-            ("subgroup_quad", subgroup(Subgroup::QUAD)),
-        ];
-        all.into_iter().filter(|&(_, present)| present != 0).map(|(name, _)| name).collect()
-    }
-
-    fn path_names(&self) -> String {
-        macro_rules! names {
-            ($($path:ident),*) => { [$(self.paths.$path.then_some(stringify!($path))),*] };
-        }
-        let all = names! {
-            addresses, coherent_readback, copy_kernel, cpu_tuning, host_import, mapped_memory,
-            pipeline_cache, push_descriptors, reuse, timeline
-        };
-        all.into_iter().flatten().collect::<Vec<_>>().join(",")
+    /// The largest allocation, rounded down so that the pool's rounding up stays within it.
+    pub(crate) fn allocation_bytes(&self) -> u64 {
+        self.max_allocation.min(1 << 48) & !((1 << 20) - 1)
     }
 
     /// How many storage buffers a kernel may bind through descriptors.
@@ -345,70 +317,6 @@ impl Capabilities {
         (limits.max_per_stage_descriptor_storage_buffers)
             .min(limits.max_descriptor_set_storage_buffers)
             .min(limits.max_per_stage_resources)
-    }
-
-    pub(crate) fn describe(&self) -> Description {
-        let (properties, limits) = (&self.properties, &self.properties.limits);
-        let (major, minor) =
-            (vk::api_version_major(self.version), vk::api_version_minor(self.version));
-        let extensions: Vec<_> =
-            self.extensions.iter().map(|name| name.to_string_lossy()).collect();
-        let cached =
-            self.mappable_type().is_some_and(|f| f.contains(vk::MemoryPropertyFlags::HOST_CACHED));
-        Description {
-            name: text(properties.device_name_as_c_str()),
-            formats: vec![abi::MAAR_FORMAT_SPIRV],
-            spirv_version: (
-                1,
-                if minor >= 3 {
-                    6
-                } else if minor == 2 {
-                    5
-                } else {
-                    3
-                },
-            ),
-            features: self.feature_names(),
-            limits: Limits {
-                grid: limits.max_compute_work_group_count,
-                workgroup: limits.max_compute_work_group_size,
-                workgroup_threads: limits.max_compute_work_group_invocations,
-                shared_bytes: limits.max_compute_shared_memory_size.into(),
-                // Rounded down, so that the pool's rounding up stays within it.
-                allocation_bytes: self.max_allocation.min(1 << 48) & !((1 << 20) - 1),
-                memory_bytes: self.memory.memory_heaps[self.main_heap()].size,
-                // One is left for the block that the allocator keeps of each type.
-                memory_objects: Some(
-                    limits.max_memory_allocation_count.saturating_sub(self.memory.memory_type_count)
-                        as usize,
-                ),
-            },
-            ordered: false,
-            unified: self.paths.mapped_memory && cached,
-            spin: if self.paths.cpu_tuning { Duration::ZERO } else { SPIN },
-            other: vec![
-                ("api", "vulkan".into()),
-                ("type", self.kind().1.into()),
-                ("driver_name", self.driver.0.clone()),
-                ("driver_info", self.driver.1.clone()),
-                ("driver_version", properties.driver_version.to_string()),
-                (
-                    "api_version",
-                    format!("{major}.{minor}.{}", vk::api_version_patch(properties.api_version)),
-                ),
-                ("vendor_id", properties.vendor_id.to_string()),
-                ("device_id", properties.device_id.to_string()),
-                ("uuid", self.uuid.map(|byte| format!("{byte:02x}")).concat()),
-                ("fast_paths", self.path_names()),
-                ("extensions", extensions.join(",")),
-                ("max_bindings", self.max_descriptors().to_string()),
-                ("max_binding_bytes", limits.max_storage_buffer_range.to_string()),
-                ("max_push_constant_bytes", limits.max_push_constants_size.to_string()),
-                ("max_uniform_bytes", limits.max_uniform_buffer_range.to_string()),
-                ("subgroup_size", self.subgroup.0.to_string()),
-                ("subgroup_operations", self.subgroup.1.as_raw().to_string()),
-            ],
-        }
     }
 }
 

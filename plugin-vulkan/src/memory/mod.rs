@@ -1,11 +1,15 @@
 //! Slabs, staging and imported memory, each behind one `VkBuffer`.
 
+mod handover;
+
 use crate::gpu::{Gpu, Owned};
-use ash::vk::{self, Handle, MemoryPropertyFlags as Flags};
+use ash::vk::{self, BufferUsageFlags as Usage, Handle, MemoryPropertyFlags as Flags};
 use gpu_allocator::vulkan::{
     Allocation, AllocationCreateDesc, AllocationScheme, Allocator, AllocatorCreateDesc,
 };
 use gpu_allocator::{AllocationError, AllocationSizes, MemoryLocation};
+use handover::Origin;
+pub(crate) use handover::pass_ownership;
 use maar_plugin_core::{Error, Mapping, MemoryKind, Place, Result};
 use parking_lot::Mutex;
 use std::ptr::NonNull;
@@ -15,11 +19,20 @@ use std::sync::Arc;
 const BLOCK_BYTES: u64 = 4 << 20;
 /// Upload memory up to this size holds arguments, which kernels read faster from the device.
 const NEAR_UPLOAD_BYTES: u64 = 1 << 20;
+/// What the application may do with an exported buffer, beside what Maar does.
+const APPLICATION_USAGE: Usage = Usage::from_raw(
+    Usage::VERTEX_BUFFER.as_raw()
+        | Usage::INDEX_BUFFER.as_raw()
+        | Usage::INDIRECT_BUFFER.as_raw()
+        | Usage::UNIFORM_BUFFER.as_raw(),
+);
 
 pub(crate) struct Heaps {
     // Declared first, so that it frees its blocks while the device lives.
     allocator: Mutex<Allocator>,
     gpu: Arc<Gpu>,
+    /// Whether slabs are made so that another device can take them over.
+    hands_over: bool,
 }
 
 pub(crate) struct Memory {
@@ -33,6 +46,8 @@ pub(crate) struct Memory {
 
 enum Backing {
     Allocated(Lease),
+    /// The allocator can't make these.
+    Exportable(Owned<vk::DeviceMemory>, Origin),
     Imported(#[expect(dead_code, reason = "held to be freed")] Owned<vk::DeviceMemory>),
 }
 
@@ -61,11 +76,21 @@ impl Heaps {
             allocation_sizes: AllocationSizes::new(BLOCK_BYTES, BLOCK_BYTES),
         });
         let allocator = allocator.map_err(|error| Error::Driver(error.to_string()))?;
-        Ok(Arc::new(Self { allocator: Mutex::new(allocator), gpu: Arc::clone(gpu) }))
+        let mut heaps =
+            Self { allocator: Mutex::new(allocator), gpu: Arc::clone(gpu), hands_over: false };
+        heaps.hands_over =
+            handover::is_possible(gpu, heaps.buffer_info(1).usage | APPLICATION_USAGE);
+        Ok(Arc::new(heaps))
     }
 
     pub(crate) fn allocate(self: &Arc<Self>, kind: MemoryKind, bytes: u64) -> Result<Memory> {
         let gpu = &self.gpu;
+        if kind == MemoryKind::Device
+            && self.hands_over
+            && let Some(memory) = self.allocate_exportable(bytes)?
+        {
+            return Ok(memory);
+        }
         let buffer =
             self.create_buffer(self.buffer_info(bytes))?.named(&format!("maar {kind:?} memory"));
         // SAFETY: the buffer is alive.
@@ -165,7 +190,7 @@ impl Heaps {
         let refused = || Error::Unsupported("the device can't import this host memory".into());
         let aligned =
             (start.addr().get() as u64 | bytes).is_multiple_of(gpu.capabilities.import_alignment);
-        let fits = bytes <= gpu.capabilities.describe().limits.allocation_bytes;
+        let fits = bytes <= gpu.capabilities.allocation_bytes();
         let import = gpu.host_import.as_ref().filter(|_| aligned && fits).ok_or_else(refused)?;
         let mut properties = vk::MemoryHostPointerPropertiesEXT::default();
         // SAFETY: the caller's promise.
@@ -194,10 +219,7 @@ impl Heaps {
 
         let mut host =
             vk::ImportMemoryHostPointerInfoEXT::default().handle_type(HOST).host_pointer(pointer);
-        let mut flags = vk::MemoryAllocateFlagsInfo::default();
-        if gpu.capabilities.paths.addresses {
-            flags.flags = vk::MemoryAllocateFlags::DEVICE_ADDRESS;
-        }
+        let mut flags = gpu.allocation_flags();
         let info =
             vk::MemoryAllocateInfo::default().allocation_size(bytes).memory_type_index(type_index);
         let info = info.push_next(&mut host).push_next(&mut flags);
@@ -218,22 +240,26 @@ impl Heaps {
         memory: &Memory,
         place: Place,
     ) -> Result<(u64, Option<Owned<vk::Buffer>>)> {
-        let Some((_, Backing::Allocated(Lease { allocation, type_index, .. }))) = &memory.backing
-        else {
-            return Ok((memory.buffer.as_raw(), None));
-        };
-        use vk::BufferUsageFlags as Usage;
         let mut info = self.buffer_info(place.bytes());
-        info.usage |= Usage::VERTEX_BUFFER
-            | Usage::INDEX_BUFFER
-            | Usage::INDIRECT_BUFFER
-            | Usage::UNIFORM_BUFFER;
+        info.usage |= APPLICATION_USAGE;
+        let mut external = vk::ExternalMemoryBufferCreateInfo::default().handle_types(handover::FD);
+        let (handle, start, size, type_index) = match &memory.backing {
+            Some((_, Backing::Allocated(Lease { allocation, type_index, .. }))) => {
+                // SAFETY: the handle is only bound to.
+                let handle = unsafe { allocation.memory() };
+                (handle, allocation.offset(), allocation.size(), *type_index)
+            }
+            Some((_, Backing::Exportable(handle, origin))) => {
+                info = info.push_next(&mut external);
+                (**handle, 0, origin.size, origin.type_index)
+            }
+            _ => return Ok((memory.buffer.as_raw(), None)),
+        };
         let buffer = self.create_buffer(info)?.named("maar exported buffer");
         // SAFETY: the buffer is alive.
         let needs = unsafe { self.gpu.device.get_buffer_memory_requirements(*buffer) };
-        let offset = allocation.offset() + place.start;
-        let fits =
-            offset.is_multiple_of(needs.alignment) && place.start + needs.size <= allocation.size();
+        let offset = start + place.start;
+        let fits = offset.is_multiple_of(needs.alignment) && place.start + needs.size <= size;
         if !fits || needs.memory_type_bits >> type_index & 1 == 0 {
             return Err(Error::Unsupported(format!(
                 "the driver aligns a VkBuffer to {0} bytes, which this buffer isn't; set MAAR_SIZE_MULTIPLE={0}",
@@ -242,7 +268,7 @@ impl Heaps {
         }
         // SAFETY: the requirements were checked above.
         self.gpu.call("vkBindBufferMemory", |device| unsafe {
-            device.bind_buffer_memory(*buffer, allocation.memory(), offset)
+            device.bind_buffer_memory(*buffer, handle, offset)
         })?;
         Ok((buffer.as_raw(), Some(buffer)))
     }
@@ -288,7 +314,6 @@ impl Heaps {
     }
 
     fn buffer_info<'a>(&self, bytes: u64) -> vk::BufferCreateInfo<'a> {
-        use vk::BufferUsageFlags as Usage;
         let mut usage = Usage::STORAGE_BUFFER | Usage::TRANSFER_SRC | Usage::TRANSFER_DST;
         if self.gpu.capabilities.paths.addresses {
             usage |= Usage::SHADER_DEVICE_ADDRESS;
