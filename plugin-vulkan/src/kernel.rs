@@ -245,7 +245,14 @@ fn build(
             };
             made.map(|all| all[0]).map_err(|(_, result)| result)
         },
-    )?;
+    );
+    let pipeline = pipeline.map_err(|error| match error {
+        Error::Driver(text) => Error::Driver(format!(
+            "{text}. The driver's compiler gives no reason; the usual one is a large array in each \
+             thread, so try a smaller tile, or shared memory."
+        )),
+        error => error,
+    })?;
 
     if let (Some(file), Some(driver_cache), None) = (file, driver_cache, stored)
         // SAFETY: the cache is alive.

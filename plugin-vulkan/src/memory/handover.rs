@@ -20,7 +20,9 @@ pub(super) struct Origin {
 }
 
 fn unsupported() -> Error {
-    Error::Unsupported("the device can't hand this memory over".into())
+    let text =
+        "the device can't hand this memory over (NVIDIA's can with MAAR_DISABLE=mapped_memory)";
+    Error::Unsupported(text.into())
 }
 
 /// Whether buffers of this usage can be handed on and on, and share their memory with others.
@@ -81,7 +83,8 @@ fn allocate(
 }
 
 impl Heaps {
-    /// `None` where such memory would be of a worse type than the allocator's, or can't be had.
+    /// `None` where such memory can't be had, or would be of a worse type than the allocator's.
+    /// NVIDIA exports none that the host can write, and uploads matter more than swaps.
     pub(super) fn allocate_exportable(&self, bytes: u64) -> Result<Option<Memory>> {
         let (buffer, needs) = self.external_buffer(bytes)?;
         let best = self.types_for(MemoryKind::Device, bytes, u32::MAX).first().copied();
