@@ -53,6 +53,14 @@ def test_the_vulkan_plugin_supports_every_case(maar):
     assert tally(maar.cli("conform", "vulkan")) == [len(cases), 0, 0]
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("disabled", ["", "mapped_memory"])
+def test_the_vulkan_plugin_conforms_on_a_gpu(maar, disabled):
+    """NVIDIA's driver hands memory over only where it isn't mapped."""
+    passed, unsupported, _ = tally(maar.cli("conform", "vulkan", env={"MAAR_DISABLE": disabled}))
+    assert passed > 70 and unsupported <= (0 if disabled else 3)
+
+
 @pytest.mark.parametrize("disabled", FALLBACKS)
 def test_the_vulkan_plugin_conforms_without(maar, disabled):
     topics = ["copies/", "kernels/", "memory/", "native/", "observing/", "ordering/", "threads/"]

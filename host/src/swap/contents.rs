@@ -1,7 +1,7 @@
 //! Moves buffers' contents between two plugins' devices, through a fixed amount of host memory.
 
 use crate::Result;
-use crate::abi::{MaarBuffer, Region};
+use crate::abi::{MAAR_OUT_OF_MEMORY, MaarBuffer, Region};
 use crate::device::buffers::{Family, pieces};
 use crate::linux::pages::Pages;
 use crate::raw::RawDevice;
@@ -77,21 +77,24 @@ impl Drop for Window<'_> {
 }
 
 pub(super) fn transfer(old: &RawDevice, new: &RawDevice, moves: Vec<Move>) -> Result<()> {
-    let (small, large): (Vec<_>, Vec<_>) =
-        moves.into_iter().partition(|m| m.bytes() <= SMALL_BYTES);
+    let (small, mut large): (Vec<_>, Vec<_>) = moves.iter().partition(|m| m.bytes() <= SMALL_BYTES);
     for group in small.chunks(GATHERED_TOGETHER) {
-        gather(old, new, group)?;
+        match gather(old, new, group) {
+            // A full pool has no room to gather them in, but can still give them one by one.
+            Err(error) if error.status == MAAR_OUT_OF_MEMORY => large.extend(group),
+            outcome => outcome?,
+        }
     }
     if large.is_empty() {
         return Ok(());
     }
-    let mut window = Window::new(old, new, large.iter().map(Move::bytes).sum())?;
+    let mut window = Window::new(old, new, large.iter().map(|next| next.bytes()).sum())?;
     large.iter().try_for_each(|next| window.pass(next))
 }
 
-fn gather(old: &RawDevice, new: &RawDevice, group: &[Move]) -> Result<()> {
+fn gather(old: &RawDevice, new: &RawDevice, group: &[&Move]) -> Result<()> {
     let mut total = 0;
-    let place = |next: &Move| {
+    let place = |next: &&Move| {
         let start = total;
         total += next.bytes().next_multiple_of(16);
         start..start + next.bytes()

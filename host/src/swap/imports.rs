@@ -2,23 +2,23 @@
 //!
 //! Any failure here only means that buffers are copied.
 
+use crate::Error;
 use crate::abi::{MAAR_INVALID_HANDLE, MaarBuffer};
 use crate::device::buffers::Family;
 use crate::raw::RawDevice;
-use crate::{Error, Result};
 use std::collections::HashMap;
 
 #[derive(Default)]
 pub(super) struct Imports {
-    /// Each memory's name on the new device, by its name on the old.
-    names: HashMap<u64, u64>,
-    /// After one refusal more would follow, each at a cost.
-    refused: bool,
+    /// Each memory's name on the new device, by its name on the old. `None` if it was refused.
+    names: HashMap<u64, Option<u64>>,
+    /// Whether the old plugin can't locate buffers at all.
+    impossible: bool,
 }
 
 impl Imports {
     pub(super) fn any(&self) -> bool {
-        !self.names.is_empty()
+        self.names.values().any(Option::is_some)
     }
 
     /// Where the new device finds a buffer, whose memory it imports if need be.
@@ -28,16 +28,22 @@ impl Imports {
         new: &RawDevice,
         buffer: MaarBuffer,
     ) -> Option<(u64, u64)> {
-        if self.refused && !self.any() {
-            return None;
-        }
-        let located = old.locate(buffer);
-        let (memory, offset) = self.note(located)?;
-        if !self.refused && !self.names.contains_key(&memory) {
-            let name = self.note(new.import_memory(old, buffer))?;
+        let located = (!self.impossible).then(|| old.locate(buffer))?;
+        // Before the pause, another thread may have freed the buffer.
+        let was_freed = |error: &Error| error.status == MAAR_INVALID_HANDLE;
+        let (memory, offset) = located.inspect_err(|e| self.impossible = !was_freed(e)).ok()?;
+        if !self.names.contains_key(&memory) {
+            let name = match new.import_memory(old, buffer) {
+                Err(error) if was_freed(&error) => return None,
+                Err(error) if self.names.is_empty() => {
+                    tracing::info!("copying buffers, since {error}");
+                    None
+                }
+                outcome => outcome.ok(),
+            };
             self.names.insert(memory, name);
         }
-        Some((*self.names.get(&memory)?, offset))
+        Some((self.names[&memory]?, offset))
     }
 
     /// A buffer of the new device that is a family's whole allocation.
@@ -49,16 +55,6 @@ impl Imports {
     ) -> Option<MaarBuffer> {
         let member = &family.members[0];
         let (memory, offset) = self.find(old, new, member.target)?;
-        self.note(new.claim(memory, offset.checked_sub(member.offset)?, family.bytes))
-    }
-
-    fn note<T>(&mut self, outcome: Result<T>) -> Option<T> {
-        let note = |error: &Error| {
-            // Before the pause, another thread may have freed the buffer.
-            if error.status != MAAR_INVALID_HANDLE && !std::mem::replace(&mut self.refused, true) {
-                tracing::info!("copying buffers, since {error}");
-            }
-        };
-        outcome.inspect_err(note).ok()
+        new.claim(memory, offset.checked_sub(member.offset)?, family.bytes).ok()
     }
 }

@@ -147,11 +147,9 @@ impl Session {
                 && let Some((begun, families)) = Tracking::begin(&member.gate)
             {
                 tracking.push(begun);
-                member
-                    .gate
-                    .read()
-                    .iter()
-                    .try_for_each(|old| successor.copy_ahead(old, &families))?;
+                if let Some(old) = &*member.gate.read() {
+                    successor.copy_ahead(old, families)?;
+                }
             }
         }
         Ok(successors)

@@ -3,7 +3,7 @@
 use super::contents::{self, Move, Window};
 use super::imports::Imports;
 use crate::abi::*;
-use crate::device::buffers::Family;
+use crate::device::buffers::{Family, Placement};
 use crate::device::state::{Marked, Source, State};
 use crate::linux::pages::PagesByAddress;
 use crate::raw::RawDevice;
@@ -73,12 +73,10 @@ impl Successor {
         Ok(())
     }
 
-    /// Imports the old device's memory while calls go on, and says whether there was any.
+    /// Imports the old device's memory while calls go on, and says whether that was all of it.
     pub(super) fn import_ahead(&mut self, old: &State) -> bool {
-        for buffer in old.buffers.placements() {
-            self.imports.find(&old.raw, &self.raw, buffer.target);
-        }
-        self.imports.any()
+        let lacking = |b: &Placement| self.imports.find(&old.raw, &self.raw, b.target).is_none();
+        old.buffers.placements().filter(lacking).count() == 0
     }
 
     /// Gives the old device its memory back after a failed swap.
@@ -91,7 +89,8 @@ impl Successor {
     }
 
     /// Copies allocations while calls go on. Those that change meanwhile are copied again later.
-    pub(super) fn copy_ahead(&mut self, old: &State, families: &[Family]) -> Result<()> {
+    pub(super) fn copy_ahead(&mut self, old: &State, mut families: Vec<Family>) -> Result<()> {
+        families.retain(|f| self.imports.find(&old.raw, &self.raw, f.members[0].target).is_none());
         let total = families.iter().map(Family::reachable_bytes).sum();
         let mut window = Window::new(&old.raw, &self.raw, total)?;
         for family in families.iter().filter(|family| !has_changed(old, family)) {

@@ -108,6 +108,18 @@ fn memory_that_is_handed_over_is_not_copied_and_stays_in_the_pool() {
 }
 
 #[test]
+fn slabs_beyond_those_that_keep_a_descriptor_are_copied() {
+    let session = Session::load("vulkan", AS_A_GPU).unwrap();
+    let device = session.open(0, &[("slab_max", "4096")]).unwrap();
+    let buffer = |seed| (upload(&device, &pattern(seed, 2000)), pattern(seed, 2000));
+    let buffers: Vec<_> = (0..150).map(buffer).collect();
+    for _ in 0..3 {
+        session.swap("vulkan").unwrap();
+        assert_intact(&device, &buffers);
+    }
+}
+
+#[test]
 fn calls_go_on_while_large_buffers_are_copied_and_their_changes_are_kept() {
     const BYTES: usize = 1 << 20;
     let folder = tempfile::tempdir().unwrap();

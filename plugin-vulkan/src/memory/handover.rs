@@ -5,12 +5,29 @@ use crate::gpu::{Gpu, Owned, driver_error};
 use ash::vk::{self, ExternalMemoryFeatureFlags as Features};
 use maar_plugin_core::abi::MaarSharedMemory;
 use maar_plugin_core::{Error, Mapping, MemoryKind, Result};
-use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
 pub(super) const FD: vk::ExternalMemoryHandleTypeFlags =
     vk::ExternalMemoryHandleTypeFlags::OPAQUE_FD;
+
+/// A process may have as few as 1,024 descriptors, and they are not ours to use up.
+const MOST_KEPT: usize = 128;
+
+/// How a slab's memory can be exported.
+pub(super) enum Export {
+    ByDriver,
+    /// It was imported. NVIDIA's driver gives fresh memory for an import that is to be exportable
+    /// too, so the descriptor is kept to be passed on.
+    Kept(OwnedFd, #[expect(dead_code, reason = "held to be counted")] Arc<()>),
+    Impossible,
+}
+
+fn duplicate(fd: BorrowedFd) -> Result<OwnedFd> {
+    let failed = |error| Error::Driver(format!("can't duplicate a descriptor: {error}"));
+    fd.try_clone_to_owned().map_err(failed)
+}
 
 /// What an import must repeat of the allocation.
 #[derive(Clone, Copy)]
@@ -25,7 +42,7 @@ fn unsupported() -> Error {
     Error::Unsupported(text.into())
 }
 
-/// Whether buffers of this usage can be handed on and on, and share their memory with others.
+/// Whether buffers of this usage can be handed over, and share their memory with others.
 pub(super) fn is_possible(gpu: &Gpu, usage: vk::BufferUsageFlags) -> bool {
     let info = vk::PhysicalDeviceExternalBufferInfo::default().usage(usage).handle_type(FD);
     let (instance, physical) = (&gpu.instance.raw, gpu.capabilities.physical);
@@ -35,7 +52,6 @@ pub(super) fn is_possible(gpu: &Gpu, usage: vk::BufferUsageFlags) -> bool {
     let found = found.external_memory_properties;
     gpu.memory_fd.is_some()
         && found.external_memory_features == Features::EXPORTABLE | Features::IMPORTABLE
-        && found.export_from_imported_handle_types.contains(FD)
 }
 
 fn describe(gpu: &Gpu, Origin { type_index, size }: Origin) -> [u64; 8] {
@@ -61,18 +77,20 @@ fn allocate(
     origin: Origin,
     from: Option<BorrowedFd>,
 ) -> Result<Owned<vk::DeviceMemory>> {
-    let fd = from.map(|fd| fd.try_clone_to_owned()).transpose();
-    let fd = fd.map_err(|error| Error::Driver(format!("can't duplicate a descriptor: {error}")))?;
+    let fd = from.map(duplicate).transpose()?;
     let mut export = vk::ExportMemoryAllocateInfo::default().handle_types(FD);
     let mut import = vk::ImportMemoryFdInfoKHR::default().handle_type(FD);
     let mut flags = gpu.allocation_flags();
     let info = vk::MemoryAllocateInfo::default();
     let info = info.allocation_size(origin.size).memory_type_index(origin.type_index);
-    let mut info = info.push_next(&mut export).push_next(&mut flags);
-    if let Some(fd) = &fd {
-        import.fd = fd.as_raw_fd();
-        info = info.push_next(&mut import);
-    }
+    let info = match &fd {
+        Some(fd) => {
+            import.fd = fd.as_raw_fd();
+            info.push_next(&mut import)
+        }
+        None => info.push_next(&mut export),
+    };
+    let info = info.push_next(&mut flags);
     // SAFETY: the type is one that an external buffer allows, and `origin_of` checked an import.
     let memory = gpu.create_object("vkAllocateMemory", |device, callbacks| unsafe {
         device.allocate_memory(&info, callbacks)
@@ -98,15 +116,20 @@ impl Heaps {
     }
 
     pub(crate) fn give(&self, memory: &Memory) -> Result<MaarSharedMemory> {
-        let (Some(functions), Some((_, Backing::Exportable(handle, origin)))) =
+        let (Some(functions), Some((_, Backing::Exportable(handle, origin, export)))) =
             (&self.gpu.memory_fd, &memory.backing)
         else {
             return Err(unsupported());
         };
         let info = vk::MemoryGetFdInfoKHR::default().memory(**handle).handle_type(FD);
-        // SAFETY: `allocate` made the memory.
-        let fd =
-            self.gpu.call("vkGetMemoryFdKHR", |_| unsafe { functions.get_memory_fd(&info) })?;
+        let fd = match export {
+            Export::ByDriver => {
+                // SAFETY: `allocate` made the memory to be exported.
+                self.gpu.call("vkGetMemoryFdKHR", |_| unsafe { functions.get_memory_fd(&info) })?
+            }
+            Export::Kept(fd, _) => duplicate(fd.as_fd())?.into_raw_fd(),
+            Export::Impossible => return Err(unsupported()),
+        };
         let (size, description) = (size_of::<MaarSharedMemory>(), describe(&self.gpu, *origin));
         Ok(MaarSharedMemory { size, bytes: memory.bytes, description, fd })
     }
@@ -160,7 +183,12 @@ impl Heaps {
                 Ok(NonNull::new(start.cast()).map(|start| Mapping::new(start)))
             })?;
         }
-        Ok(self.memory(buffer, bytes, mapping, Backing::Exportable(memory, origin)))
+        let export = match from {
+            None => Export::ByDriver,
+            Some(_) if Arc::strong_count(&self.kept) > MOST_KEPT => Export::Impossible,
+            Some(fd) => Export::Kept(duplicate(fd)?, Arc::clone(&self.kept)),
+        };
+        Ok(self.memory(buffer, bytes, mapping, Backing::Exportable(memory, origin, export)))
     }
 }
 

@@ -8,8 +8,8 @@ use gpu_allocator::vulkan::{
     Allocation, AllocationCreateDesc, AllocationScheme, Allocator, AllocatorCreateDesc,
 };
 use gpu_allocator::{AllocationError, AllocationSizes, MemoryLocation};
-use handover::Origin;
 pub(crate) use handover::pass_ownership;
+use handover::{Export, Origin};
 use maar_plugin_core::{Error, Mapping, MemoryKind, Place, Result};
 use parking_lot::Mutex;
 use std::ptr::NonNull;
@@ -33,6 +33,8 @@ pub(crate) struct Heaps {
     gpu: Arc<Gpu>,
     /// Whether slabs are made so that another device can take them over.
     hands_over: bool,
+    /// Each descriptor that is kept holds a clone.
+    kept: Arc<()>,
 }
 
 pub(crate) struct Memory {
@@ -47,7 +49,7 @@ pub(crate) struct Memory {
 enum Backing {
     Allocated(Lease),
     /// The allocator can't make these.
-    Exportable(Owned<vk::DeviceMemory>, Origin),
+    Exportable(Owned<vk::DeviceMemory>, Origin, Export),
     Imported(#[expect(dead_code, reason = "held to be freed")] Owned<vk::DeviceMemory>),
 }
 
@@ -76,8 +78,12 @@ impl Heaps {
             allocation_sizes: AllocationSizes::new(BLOCK_BYTES, BLOCK_BYTES),
         });
         let allocator = allocator.map_err(|error| Error::Driver(error.to_string()))?;
-        let mut heaps =
-            Self { allocator: Mutex::new(allocator), gpu: Arc::clone(gpu), hands_over: false };
+        let mut heaps = Self {
+            allocator: Mutex::new(allocator),
+            gpu: Arc::clone(gpu),
+            hands_over: false,
+            kept: Arc::default(),
+        };
         heaps.hands_over =
             handover::is_possible(gpu, heaps.buffer_info(1).usage | APPLICATION_USAGE);
         Ok(Arc::new(heaps))
@@ -249,7 +255,7 @@ impl Heaps {
                 let handle = unsafe { allocation.memory() };
                 (handle, allocation.offset(), allocation.size(), *type_index)
             }
-            Some((_, Backing::Exportable(handle, origin))) => {
+            Some((_, Backing::Exportable(handle, origin, _))) => {
                 info = info.push_next(&mut external);
                 (**handle, 0, origin.size, origin.type_index)
             }
