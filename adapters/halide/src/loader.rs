@@ -42,7 +42,7 @@ impl Library {
     /// The program or library with its own version of a function of Halide's runtime. One that
     /// defines `stock` too just holds that runtime.
     pub(crate) fn overriding(name: &CStr, stock: &CStr) -> Option<Self> {
-        let has = |library: Self, name| library.symbol(name).is_some_and(|at| !is_in_maar(at));
+        let has = |library: Self, name| library.foreign_symbol(name).is_some();
         let global = (has(Self::GLOBAL, name) && !has(Self::GLOBAL, stock)).then_some(Self::GLOBAL);
         global.or_else(|| Self::find(name, |library| !has(library, stock)))
     }
@@ -53,7 +53,7 @@ impl Library {
         each_object(|object| paths.push(unsafe { CStr::from_ptr(object.dlpi_name) }.into()));
         paths.iter().find_map(|path| {
             let library = Self::open(path, 0)?;
-            let address = library.symbol(name).filter(|&at| !is_in_maar(at) && wanted(library));
+            let address = library.foreign_symbol(name).filter(|_| wanted(library));
             let found = address.and_then(|address| Self::containing(address.as_ptr()));
             // SAFETY: it gives back the reference taken above.
             unsafe { libc::dlclose(library.0) };
@@ -64,6 +64,11 @@ impl Library {
     pub(crate) fn symbol(self, name: &CStr) -> Option<Address> {
         // SAFETY: the handle is never closed.
         NonNull::new(unsafe { libc::dlsym(self.0, name.as_ptr()) })
+    }
+
+    /// As `symbol`, unless the definition that it finds is Maar's own.
+    pub(crate) fn foreign_symbol(self, name: &CStr) -> Option<Address> {
+        self.symbol(name).filter(|&address| !is_in_maar(address))
     }
 }
 
@@ -96,7 +101,7 @@ fn maar() -> Option<Place> {
     place(maar as *const c_void)
 }
 
-pub(crate) fn is_in_maar(address: Address) -> bool {
+fn is_in_maar(address: Address) -> bool {
     place(address.as_ptr()).map(|place| place.base) == maar().map(|place| place.base)
 }
 

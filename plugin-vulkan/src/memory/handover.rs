@@ -169,14 +169,10 @@ impl Heaps {
         let (gpu, capabilities) = (&self.gpu, &self.gpu.capabilities);
         let memory = allocate(gpu, origin, from)?;
         // SAFETY: see above.
-        gpu.call("vkBindBufferMemory", |device| unsafe {
-            device.bind_buffer_memory(*buffer, *memory, 0)
-        })?;
+        unsafe { self.bind(*buffer, *memory, 0) }?;
         let flags = capabilities.memory.memory_types[origin.type_index as usize].property_flags;
         let mut mapping = None;
-        if capabilities.paths.mapped_memory
-            && flags.contains(vk::MemoryPropertyFlags::HOST_COHERENT)
-        {
+        if self.maps_slabs_of(flags) {
             // SAFETY: the host can reach the memory, which stays mapped until it is freed.
             mapping = gpu.call("vkMapMemory", |device| unsafe {
                 let start = device.map_memory(*memory, 0, vk::WHOLE_SIZE, Default::default())?;

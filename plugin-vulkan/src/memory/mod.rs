@@ -112,16 +112,9 @@ impl Heaps {
         let lease = outcome?;
         let allocation = &lease.allocation;
         // SAFETY: the allocation meets the buffer's requirements.
-        gpu.call("vkBindBufferMemory", |device| unsafe {
-            device.bind_buffer_memory(*buffer, allocation.memory(), allocation.offset())
-        })?;
-        let mapped = match kind {
-            MemoryKind::Device => {
-                gpu.capabilities.paths.mapped_memory
-                    && allocation.memory_properties().contains(Flags::HOST_COHERENT)
-            }
-            _ => true,
-        };
+        unsafe { self.bind(*buffer, allocation.memory(), allocation.offset()) }?;
+        let mapped =
+            kind != MemoryKind::Device || self.maps_slabs_of(allocation.memory_properties());
         // SAFETY: the allocator keeps it mapped until the lease ends.
         let mapping = allocation
             .mapped_ptr()
@@ -234,9 +227,7 @@ impl Heaps {
             device.allocate_memory(&info, callbacks)
         })?;
         // SAFETY: the memory meets the buffer's requirements.
-        gpu.call("vkBindBufferMemory", |device| unsafe {
-            device.bind_buffer_memory(*buffer, *memory, 0)
-        })?;
+        unsafe { self.bind(*buffer, *memory, 0) }?;
         Ok(self.memory(buffer, bytes, None, Backing::Imported(memory)))
     }
 
@@ -273,9 +264,7 @@ impl Heaps {
             )));
         }
         // SAFETY: the requirements were checked above.
-        self.gpu.call("vkBindBufferMemory", |device| unsafe {
-            device.bind_buffer_memory(*buffer, handle, offset)
-        })?;
+        unsafe { self.bind(*buffer, handle, offset) }?;
         Ok((buffer.as_raw(), Some(buffer)))
     }
 
@@ -316,6 +305,20 @@ impl Heaps {
             };
             let heap = capabilities.main_heap();
             budget.heap_budget[heap].saturating_sub(budget.heap_usage[heap])
+        })
+    }
+
+    /// Whether the host writes straight into slabs of a memory type with these flags.
+    fn maps_slabs_of(&self, flags: Flags) -> bool {
+        self.gpu.capabilities.paths.mapped_memory && flags.contains(Flags::HOST_COHERENT)
+    }
+
+    /// # Safety
+    /// The buffer is unbound, and the memory meets its requirements at that offset.
+    unsafe fn bind(&self, buffer: vk::Buffer, memory: vk::DeviceMemory, offset: u64) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.gpu.call("vkBindBufferMemory", |device| unsafe {
+            device.bind_buffer_memory(buffer, memory, offset)
         })
     }
 

@@ -7,7 +7,7 @@ use crate::devices::{MOST_DEVICES, Open, Which, seat_of};
 use crate::error::{Result, bail};
 use crate::front::Call;
 use crate::jit;
-use crate::loader::{Address, Library, function, is_in_maar};
+use crate::loader::{Address, Library, function};
 use maar_plugin_abi::MaarNativeDevice;
 use parking_lot::Mutex;
 use std::ffi::{CStr, c_int, c_void};
@@ -37,7 +37,7 @@ const NAMES: [&CStr; 3] =
     [c"halide_cuda_acquire_context", c"halide_cuda_release_context", c"halide_cuda_get_stream"];
 
 /// Only Halide's own runtime defines it.
-const RUN: &CStr = c"halide_cuda_run";
+pub(super) const RUN: &CStr = c"halide_cuda_run";
 
 /// The application's own definitions of those names.
 static DEFINED: [AtomicPtr<c_void>; 3] = [const { AtomicPtr::new(std::ptr::null_mut()) }; 3];
@@ -54,10 +54,9 @@ pub(super) fn set_handler(hook: Hook, handler: Option<Address>) -> Option<Addres
 /// runtime. A Python extension keeps its symbols to itself, so the global ones are not enough.
 #[cold]
 pub(super) fn find_definitions(library: Library) {
-    let own = |name| library.symbol(name).filter(|&address| !is_in_maar(address));
-    if own(RUN).is_none() {
+    if library.foreign_symbol(RUN).is_none() {
         for (name, slot) in NAMES.into_iter().zip(&DEFINED) {
-            own(name).inspect(|address| slot.store(address.as_ptr(), Release));
+            library.foreign_symbol(name).inspect(|address| slot.store(address.as_ptr(), Release));
         }
     }
 }
@@ -209,8 +208,8 @@ fn within<T>(context: Handle, body: impl FnOnce() -> T) -> T {
     type Pop = unsafe extern "C" fn(*mut Handle) -> c_int;
     static FUNCTIONS: OnceLock<Option<(Push, Pop)>> = OnceLock::new();
     let find = || {
-        let symbol = |name| Library::loaded(order::DRIVER)?.symbol(name);
-        let (push, pop) = (symbol(c"cuCtxPushCurrent_v2")?, symbol(c"cuCtxPopCurrent_v2")?);
+        let push = order::driver_symbol(c"cuCtxPushCurrent_v2")?;
+        let pop = order::driver_symbol(c"cuCtxPopCurrent_v2")?;
         // SAFETY: the types are those of cuda.h.
         Some(unsafe { (function(push), function(pop)) })
     };

@@ -1,11 +1,11 @@
 //! The functions of Halide's CUDA runtime, under its names.
 
 use super::context::{self, Handle, Hook};
-use super::order::{self, DRIVER};
+use super::order;
 use crate::abi::{Code, HalideBuffer, Interface, UserContext};
 use crate::error::notify;
 use crate::front::{CUDA_JIT, CUDA_LINKED, Call, FRONTS, exports_serve_jit};
-use crate::loader::{Address, Library, is_in_maar};
+use crate::loader::{Address, Library};
 use crate::tables::{self, entry, exports};
 use crate::{launch, runtime};
 use std::ffi::{CStr, c_char, c_int, c_void};
@@ -139,8 +139,7 @@ unsafe fn symbol(call: Call, name: *const c_char) -> Option<Address> {
         call.capability().map(drop)
     });
     // SAFETY: Halide's contract.
-    Library::loaded(DRIVER)?
-        .symbol(unsafe { CStr::from_ptr(NonNull::new(name.cast_mut())?.as_ptr()) })
+    order::driver_symbol(unsafe { CStr::from_ptr(NonNull::new(name.cast_mut())?.as_ptr()) })
 }
 
 /// A program's own definitions win over a library's, and no call would ever reach Maar to say so.
@@ -148,7 +147,7 @@ unsafe fn symbol(call: Call, name: *const c_char) -> Option<Address> {
 #[unsafe(link_section = ".init_array")]
 static WARN_OF_STOCK: extern "C" fn() = {
     extern "C" fn warn() {
-        if Library::GLOBAL.symbol(c"halide_cuda_run").is_some_and(|run| !is_in_maar(run)) {
+        if Library::GLOBAL.foreign_symbol(context::RUN).is_some() {
             notify(
                 "Maar: this program holds Halide's own CUDA runtime, so its pipelines don't run on \
                  Maar. Compile them with no_runtime, and link a runtime built without cuda.",

@@ -9,14 +9,14 @@ use super::{SERVICE, pointers};
 use crate::devices::Which;
 use crate::error::{Result, bail};
 use crate::front::Call;
-use crate::loader::{Library, function};
+use crate::loader::{Address, Library, function};
 use maar_plugin_abi::MAAR_DEVICE_LOST;
 use std::ffi::{CStr, c_int};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::sync::{Once, OnceLock};
 
-pub(super) const DRIVER: &CStr = c"libcuda.so.1";
+const DRIVER: &CStr = c"libcuda.so.1";
 
 // The values of `MAAR_CUDA_BATCH`.
 const AUTO: u8 = 0;
@@ -26,6 +26,11 @@ static BATCH: AtomicU8 = AtomicU8::new(AUTO);
 
 /// Whether other code in the process has been seen to use CUDA. It never goes back.
 static SHARED: AtomicBool = AtomicBool::new(false);
+
+/// A function of the driver, if that is loaded.
+pub(super) fn driver_symbol(name: &CStr) -> Option<Address> {
+    Library::loaded(DRIVER)?.symbol(name)
+}
 
 /// Runs before Maar loads the driver, and before it opens a device.
 pub(super) fn configure() -> Result<()> {
@@ -67,7 +72,7 @@ fn is_shared() -> bool {
     type GetCurrent = unsafe extern "C" fn(*mut u64) -> c_int;
     static GET_CURRENT: OnceLock<GetCurrent> = OnceLock::new();
     let find = || {
-        let address = Library::loaded(DRIVER)?.symbol(c"cuCtxGetCurrent")?;
+        let address = driver_symbol(c"cuCtxGetCurrent")?;
         // SAFETY: the type is that of cuda.h.
         Some(GET_CURRENT.get_or_init(|| unsafe { function(address) }))
     };

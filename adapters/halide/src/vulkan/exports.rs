@@ -4,7 +4,7 @@ use super::context::{self, Handle, Out};
 use crate::abi::{Code, HalideBuffer, Interface, UserContext};
 use crate::error::notify;
 use crate::front::{Call, FRONTS, VULKAN_JIT, VULKAN_LINKED, exports_serve_jit};
-use crate::loader::{Address, Library, is_in_maar};
+use crate::loader::{Address, Library};
 use crate::tables::{self, entry, exports};
 use crate::{launch, runtime};
 use maar_plugin_abi::MaarNativeBuffer;
@@ -136,7 +136,7 @@ pub(super) fn overridden(name: &CStr) -> Option<Address> {
 #[unsafe(link_section = ".init_array")]
 static WARN_OF_STOCK: extern "C" fn() = {
     extern "C" fn warn() {
-        if Library::GLOBAL.symbol(RUN).is_some_and(|run| !is_in_maar(run)) {
+        if Library::GLOBAL.foreign_symbol(RUN).is_some() {
             notify(
                 "Maar: this program holds Halide's own Vulkan runtime, so its pipelines don't run \
                  on Maar. Compile them with no_runtime, and link a runtime built without vulkan.",
