@@ -156,6 +156,15 @@ def halide_19():
     return {"PYTHONPATH": os.pathsep.join([str(folder), str(REPO / "python")])}
 
 
+@pytest.fixture(scope="session")
+def simulated(session_maar):
+    """Changes to the environment that put the simulated CUDA driver in the place of any other."""
+    source, folder = REPO / "tests/cuda/native/simulated_driver.cpp", session_maar.scratch
+    options = ["-std=c++17", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"]
+    session_maar.command("g++", *options, source, "-o", "libcuda.so.1")
+    return {"LD_LIBRARY_PATH": folder, "SIMULATED": 1}
+
+
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="also run the tests that need a real GPU")
 

@@ -26,15 +26,6 @@ def build(session_maar):
     return build
 
 
-@pytest.fixture(scope="session")
-def simulated(session_maar):
-    """Changes to the environment that put the simulated driver in the place of any other."""
-    source, folder = NATIVE / "simulated_driver.cpp", session_maar.scratch
-    options = ["-std=c++17", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"]
-    session_maar.command("g++", *options, source, "-o", "libcuda.so.1")
-    return {"LD_LIBRARY_PATH": folder, "SIMULATED": 1}
-
-
 @pytest.fixture(params=["simulated", pytest.param("real", marks=pytest.mark.gpu)])
 def driver(request):
     """Changes to the environment that choose the driver."""
