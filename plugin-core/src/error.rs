@@ -1,5 +1,6 @@
 //! Why a call failed.
 
+use maar_kernels::ErrorKind;
 use maar_plugin_abi::{self as abi, MaarStatus, read::BadArgument};
 
 /// A failure. Each text says what was asked, what stands in the way, and what to do.
@@ -55,5 +56,15 @@ impl Error {
 impl From<BadArgument> for Error {
     fn from(bad: BadArgument) -> Self {
         Self::InvalidArgument(bad.0)
+    }
+}
+
+impl From<maar_kernels::Error> for Error {
+    fn from(error: maar_kernels::Error) -> Self {
+        match error.kind {
+            ErrorKind::Invalid => Self::InvalidProgram(error.to_string()),
+            ErrorKind::Unsupported => Self::Unsupported(error.to_string()),
+            ErrorKind::Limit => Self::LimitExceeded(error.to_string()),
+        }
     }
 }

@@ -27,7 +27,6 @@ mod program;
 mod repeats;
 mod scheduler;
 mod settings;
-pub mod spirv;
 mod staging;
 
 pub use backend::{Backend, Compiled, Driver, Mapping, Resources, Submission, Submitted};

@@ -4,8 +4,8 @@
 
 use crate::abi::{self, MaarParameter};
 use crate::description::format_name;
-use crate::spirv::{Interface, Module};
 use crate::{Description, Error, Result};
+use maar_kernels::spirv::{Interface, Module};
 use std::ffi::CString;
 use std::sync::Arc;
 
@@ -29,8 +29,7 @@ impl Code {
             )));
         }
         if format == abi::MAAR_FORMAT_SPIRV {
-            let module = Module::parse(bytes)
-                .map_err(|error| Error::InvalidProgram(format!("malformed SPIR-V: {error}")))?;
+            let module = Module::parse(bytes)?;
             return Ok(Self::Spirv(Arc::new(module)));
         }
         let length = bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
@@ -78,9 +77,7 @@ impl Signature {
             )));
         }
         let interface = match code {
-            Code::Spirv(module) => {
-                Some(module.interface(name).map_err(|e| Error::InvalidProgram(e.to_string()))?)
-            }
+            Code::Spirv(module) => Some(module.interface(name)?),
             Code::Ptx(_) => None,
         };
         let (mut buffers, mut constant_ids, mut scalar_bytes) =

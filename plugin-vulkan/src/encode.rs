@@ -7,7 +7,7 @@ use crate::gpu::Gpu;
 use crate::kernel::{Pipeline, descriptor_start};
 use crate::memory::Memory;
 use ash::vk::{self, AccessFlags, PipelineStageFlags as Stages};
-use maar_plugin_core::spirv::Access;
+use maar_kernels::spirv::Access;
 use maar_plugin_core::{Batch, Bound, Command, Error, Place, Reason, Resources, Result};
 use smallvec::SmallVec;
 use std::fmt::Arguments;

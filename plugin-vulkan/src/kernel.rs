@@ -1,12 +1,12 @@
 //! Kernels, and the pipelines compiled from them.
 //!
 //! Every kernel is rewritten to read its buffers' places and its scalars from one block of
-//! arguments. `maar_plugin_core::spirv` describes the block.
+//! arguments. `maar_kernels::spirv` describes the block.
 
 use crate::disk_cache::DiskCache;
 use crate::gpu::{Gpu, Owned};
 use ash::vk;
-use maar_plugin_core::spirv::{Access, Module, Plan};
+use maar_kernels::spirv::{Access, Module, Plan};
 use maar_plugin_core::{Bound, Error, MemoryKind, Result, Signature};
 use std::ffi::CString;
 use std::sync::Arc;
@@ -149,8 +149,7 @@ impl Pipeline {
             )));
         }
         let plan = Plan { bindings, constants, access, aligned, arguments_in_memory: spills };
-        let words = module.rewrite(entry, &plan);
-        let words = words.map_err(|error| Error::InvalidProgram(error.to_string()))?;
+        let words = module.rewrite(entry, &plan)?;
 
         let pushes_descriptors = gpu.push_descriptors.is_some()
             && descriptors <= gpu.capabilities.max_push_descriptors as usize;

@@ -1,5 +1,6 @@
 //! A pipeline's kernels, parsed once and ready for any device.
 
+use maar_kernels::halide::Scalar;
 use std::num::NonZeroU32;
 
 pub(crate) struct Module {
@@ -23,13 +24,6 @@ pub(crate) struct Kernel {
     pub scalars: Vec<Scalar>,
     /// Specialization constants, by id.
     pub constants: Vec<(u32, Constant)>,
-}
-
-/// Where a launch's scalars hold one argument. The bytes that no argument fills are 0.
-#[derive(Clone, Copy)]
-pub(crate) struct Scalar {
-    pub offset: u32,
-    pub bytes: u32,
 }
 
 /// What a specialization constant stands for.

@@ -3,9 +3,9 @@
 //! It is 32-bit words: the number of kernels, the size and name of each, and then for each a header
 //! and a SPIR-V module that holds that one kernel.
 
-use super::repair::repair;
-use crate::error::{Result, Within, bail};
+use crate::error::{Result, Within, bail, invalid};
 use crate::module::{Constant, Kernel, Module, readable_name};
+use maar_kernels::halide::repair;
 use maar_plugin_abi::MAAR_FORMAT_SPIRV;
 
 /// Far more than any device binds. It keeps a damaged count from becoming an allocation.
@@ -52,7 +52,8 @@ fn parse_kernel(bytes: &[u8], program: usize) -> Result<(Vec<u8>, Kernel)> {
     let mut constants = shared_arrays(&mut header)?;
 
     let name = readable_name(&String::from_utf8_lossy(entry));
-    let repaired = repair(rest.0, &name).map_err(|error| error.within(format!("{name:?}")))?;
+    let repaired =
+        repair(rest.0, &name).map_err(|error| invalid(format_args!("{name:?}: {error}")))?;
     if let Some(ids) = repaired.workgroup_ids {
         constants.extend((0..3).map(|axis| (ids[axis], Constant::Threads { axis })));
     }

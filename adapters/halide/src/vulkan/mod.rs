@@ -5,7 +5,6 @@ mod container;
 mod context;
 mod exports;
 mod handles;
-mod repair;
 mod settings;
 
 pub(crate) use container::parse;

@@ -1,0 +1,7 @@
+//! What only Halide's code needs.
+
+mod repair;
+mod target;
+
+pub use repair::{Repaired, Scalar, repair};
+pub use target::{TRANSLATED_CAPABILITY, cuda_target, vulkan_target};

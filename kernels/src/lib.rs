@@ -1,0 +1,14 @@
+//! Reads, checks, translates and builds GPU code.
+//!
+//! All of it is pure: code goes in, with a plain description of the device, and code comes out.
+//! This API serves Maar's own crates, and may change in any release.
+
+#![forbid(unsafe_code)]
+
+#[macro_use]
+mod error;
+
+pub mod halide;
+pub mod spirv;
+
+pub use error::{Error, ErrorKind, Result};

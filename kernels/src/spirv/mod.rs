@@ -1,0 +1,86 @@
+//! Reads SPIR-V kernels, and rewrites them to take their arguments as the back end passes them.
+//!
+//! A rewritten kernel reads everything from one *argument block*: first an entry for each buffer
+//! argument (see [`Access`]), then, at the next multiple of 8 bytes, the scalars as the original
+//! uniform or push-constant block laid them out, padded to a multiple of 4.
+
+pub(crate) mod arguments;
+mod check;
+mod constants;
+pub(crate) mod emit;
+mod features;
+mod interface;
+pub(crate) mod ir;
+mod layout;
+pub(crate) mod load;
+mod mend;
+mod pointers;
+mod private_arrays;
+mod rewrite;
+
+use std::sync::Arc;
+
+pub use constants::Shape;
+pub use interface::{BufferUse, Interface};
+
+use crate::Result;
+
+/// How a rewritten kernel reaches its buffers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Access {
+    /// No descriptors: the argument block holds the 64-bit address of each buffer's index 0.
+    Addresses,
+    /// Buffer argument `i` is at set 0, binding `i`.
+    Descriptors,
+    /// As `Descriptors`, and the argument block holds the 32-bit byte offset of each buffer's
+    /// index 0 from the start of its descriptor.
+    OffsetDescriptors,
+}
+
+/// What [`Module::rewrite`] is to make of a kernel.
+#[derive(Clone, Copy, Debug)]
+pub struct Plan<'a> {
+    /// The original binding of each buffer argument. It may name bindings that the code lacks.
+    pub bindings: &'a [u32],
+    /// Specialization constants, as (`SpecId`, value). Others keep their defaults.
+    pub constants: &'a [(u32, u32)],
+    pub access: Access,
+    /// The argument block is not the push constants. With addresses, the push constants hold its
+    /// address; with descriptors, it is a storage buffer at binding `bindings.len()`.
+    pub arguments_in_memory: bool,
+    /// Every buffer's origin is a multiple of its [`BufferUse::vector_alignment`].
+    pub aligned: bool,
+}
+
+/// A checked SPIR-V module.
+pub struct Module(Arc<ir::Ir>);
+
+impl Module {
+    /// Parses a module and checks its structure, because drivers crash on malformed code.
+    pub fn parse(bytes: &[u8]) -> Result<Module> {
+        match load::load(bytes).and_then(check::check) {
+            Ok(mut ir) => {
+                private_arrays::scatter(&mut ir);
+                Ok(Module(Arc::new(ir)))
+            }
+            Err(cause) => bail!("malformed SPIR-V: {cause}"),
+        }
+    }
+
+    /// What the kernel named `entry` takes and needs.
+    pub fn interface(&self, entry: &str) -> Result<Interface> {
+        Ok(interface::Kernel::find(&self.0, entry)?.interface)
+    }
+
+    /// A module of that kernel alone, specialized, that takes its arguments as `plan` says.
+    pub fn rewrite(&self, entry: &str, plan: &Plan) -> Result<Vec<u32>> {
+        let kernel = interface::Kernel::find(&self.0, entry)?;
+        rewrite::rewrite(&self.0, &kernel, plan).map_err(|cause| cause.in_kernel(entry))
+    }
+}
+
+impl std::fmt::Debug for Module {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.debug_struct("Module").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,135 @@
+//! Makes a module of one kernel that takes its arguments as a [`Plan`] says.
+
+mod buffers;
+mod lower;
+
+use std::collections::HashSet;
+
+use rspirv::binary::Assemble;
+use rspirv::dr::{self, Instruction, Operand};
+use rspirv::spirv::{
+    AddressingModel, Capability, Decoration, ExecutionMode, Op, StorageClass, Word,
+};
+
+use super::emit::Emitter;
+use super::interface::Kernel;
+use super::ir::{Ir, Operands, Type, live_ids, plain};
+use super::{Access, Plan, constants};
+use crate::Result;
+
+pub(super) fn rewrite(ir: &Ir, kernel: &Kernel, plan: &Plan) -> Result<Vec<u32>> {
+    let shape = kernel.interface.bare_shape(plan.constants)?;
+    let mut emit = Emitter::new(ir.bound());
+    for global in &ir.module.types_global_values {
+        emit.keep(specialize(ir, global, plan.constants));
+    }
+    emit.annotations.extend(ir.module.annotations.iter().filter_map(|each| redecorate(ir, each)));
+    let mut lowering = lower::Lowering::new(ir, kernel, plan, emit)?;
+    let functions = kernel.functions.iter().map(|function| lowering.function(function));
+    let functions = functions.collect::<Result<Vec<_>>>()?;
+    let emit = lowering.finish();
+
+    let live = live_ids(&functions, &emit.globals);
+    let mut module = preamble(ir, kernel, plan, emit.bound());
+    module.functions = functions;
+    module.types_global_values = emit.globals;
+    module.types_global_values.retain(|global| live.contains(&global.result()));
+    module.annotations = emit.annotations;
+    module.annotations.retain(|annotation| live.contains(&annotation.id(0)));
+    module.debug_names = about(&ir.module.debug_names, &live);
+    add_entry_point(&mut module, kernel, shape.workgroup);
+    Ok(module.assemble())
+}
+
+fn about(instructions: &[Instruction], live: &HashSet<Word>) -> Vec<Instruction> {
+    instructions.iter().filter(|each| live.contains(&each.id(0))).cloned().collect()
+}
+
+/// Bakes a specialization constant in, and moves old-style buffers to the `StorageBuffer` class.
+/// Nothing else is left in `Uniform`, since the scalar block's uses are all replaced.
+fn specialize(ir: &Ir, global: &Instruction, constants: &[(u32, u32)]) -> Instruction {
+    let given = || constants::given(ir, global, constants);
+    let (op, operands) = match global.op() {
+        Op::SpecConstant => {
+            let value = given().unwrap_or(global.literal(0));
+            let literal = match ir.ty(global.result_type()) {
+                Type::Int { bits: 64, .. } | Type::Float { bits: 64 } => value.into(),
+                _ => (value as u32).into(),
+            };
+            (Op::Constant, vec![literal])
+        }
+        op @ (Op::SpecConstantTrue | Op::SpecConstantFalse) => {
+            let value = given().map_or(op == Op::SpecConstantTrue, |value| value != 0);
+            (if value { Op::ConstantTrue } else { Op::ConstantFalse }, Vec::new())
+        }
+        _ => {
+            let mut global = global.clone();
+            if let Some(Operand::StorageClass(class @ StorageClass::Uniform)) =
+                global.operands.first_mut()
+            {
+                *class = StorageClass::StorageBuffer;
+            }
+            return global;
+        }
+    };
+    Instruction::new(op, global.result_type, global.result_id, operands)
+}
+
+/// What becomes of a decoration. Buffers get new bindings as they are lowered.
+fn redecorate(ir: &Ir, annotation: &Instruction) -> Option<Instruction> {
+    let mut annotation = annotation.clone();
+    let is_variable = ir.pointer(annotation.id(0)).is_some();
+    if let Some(Operand::Decoration(decoration)) = annotation.operands.get_mut(1) {
+        match decoration {
+            Decoration::SpecId | Decoration::Binding | Decoration::DescriptorSet => return None,
+            Decoration::BuiltIn if !is_variable => return None,
+            Decoration::BufferBlock => *decoration = Decoration::Block,
+            _ => {}
+        }
+    }
+    Some(annotation)
+}
+
+fn preamble(ir: &Ir, kernel: &Kernel, plan: &Plan, bound: Word) -> dr::Module {
+    let mut header = dr::ModuleHeader::new(bound);
+    header.set_version(kernel.interface.version.0, kernel.interface.version.1);
+    let mut capabilities = kernel.needs.capabilities();
+    let mut extensions = kernel.needs.extensions();
+    let mut memory_model = ir.module.memory_model.clone();
+    if plan.access == Access::Addresses {
+        capabilities.retain(|&capability| capability != Capability::Int64);
+        capabilities.extend([Capability::Int64, Capability::PhysicalStorageBufferAddresses]);
+        extensions.push("SPV_KHR_physical_storage_buffer");
+        if let Some(addressing) = memory_model.as_mut().and_then(|m| m.operands.first_mut()) {
+            *addressing = AddressingModel::PhysicalStorageBuffer64.into();
+        }
+    }
+    dr::Module {
+        header: Some(header),
+        capabilities: (capabilities.into_iter())
+            .map(|capability| plain(Op::Capability, vec![capability.into()]))
+            .collect(),
+        extensions: (extensions.into_iter())
+            .map(|name| plain(Op::Extension, vec![name.into()]))
+            .collect(),
+        ext_inst_imports: ir.module.ext_inst_imports.clone(),
+        memory_model,
+        ..dr::Module::default()
+    }
+}
+
+fn add_entry_point(module: &mut dr::Module, kernel: &Kernel, workgroup: [u32; 3]) {
+    // From 1.4 on, an entry point lists every global variable; before, only its inputs.
+    let listed = module.types_global_values.iter().filter(|global| {
+        global.op() == Op::Variable
+            && (kernel.interface.version >= (1, 4)
+                || global.operands.first() == Some(&StorageClass::Input.into()))
+    });
+    let mut entry = kernel.entry.clone();
+    entry.operands.truncate(3);
+    entry.operands.extend(listed.map(|variable| Operand::IdRef(variable.result())));
+    let mut mode = vec![Operand::IdRef(entry.id(1)), ExecutionMode::LocalSize.into()];
+    mode.extend(workgroup.map(Operand::LiteralBit32));
+    module.execution_modes.push(plain(Op::ExecutionMode, mode));
+    module.entry_points.push(entry);
+}
