@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use maar_host::abi::MAAR_NO_DEVICE;
 use maar_host::{Properties, Session};
-use maar_kernels::halide::{cuda_target, vulkan_target};
+use maar_kernels::halide::{TRANSLATED_CAPABILITY, cuda_target, vulkan_target};
 use serde::Serialize;
 
 use crate::Verdict;
@@ -35,6 +35,8 @@ struct Entry {
     name: String,
     r#type: String,
     halide_target: Option<String>,
+    /// The one for `--cuda-on vulkan`.
+    halide_cuda_target: Option<String>,
     properties: BTreeMap<String, String>,
 }
 
@@ -79,6 +81,8 @@ fn list(plugin: &Path) -> Result<Vec<Entry>> {
         name: device.name().to_owned(),
         r#type: device.get("type").unwrap_or("other").to_owned(),
         halide_target: halide_target(device),
+        halide_cuda_target: (takes(device, "spirv") && takes(device, "ptx"))
+            .then(|| cuda_target(TRANSLATED_CAPABILITY)),
         properties: device.iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect(),
     };
     Ok(session.devices()?.iter().enumerate().map(entry).collect())
@@ -96,19 +100,20 @@ fn print(entry: &Entry) {
     if let Some(target) = &entry.halide_target {
         println!("  Halide target: {target}");
     }
+    if let Some(target) = &entry.halide_cuda_target {
+        println!("  With --cuda-on vulkan: {target}");
+    }
 }
 
 /// The richest target that the device runs, and that every supported Halide knows.
 fn halide_target(device: &Properties) -> Option<String> {
-    let takes = |format: &str| device.list("formats").any(|taken| taken == format);
-    let version = |key: &str| {
-        let mut numbers = device.get(key).unwrap_or_default().split('.').map(str::parse::<u32>);
-        let mut next = || numbers.next().and_then(Result::ok).unwrap_or(0);
-        (next(), next())
-    };
-    if takes("spirv") {
-        Some(vulkan_target(version("api_version"), |feature| device.has_feature(feature)))
+    if takes(device, "spirv") {
+        Some(vulkan_target(device.version("api_version"), |feature| device.has_feature(feature)))
     } else {
-        takes("ptx").then(|| cuda_target(version("compute_capability")))
+        takes(device, "ptx").then(|| cuda_target(device.version("compute_capability")))
     }
+}
+
+fn takes(device: &Properties, format: &str) -> bool {
+    device.list("formats").any(|taken| taken == format)
 }

@@ -26,6 +26,13 @@ impl Properties {
         numbers.try_into().ok()
     }
 
+    /// The major and minor number of a version such as `1.3.230`. What is missing is 0.
+    pub fn version(&self, key: &str) -> (u32, u32) {
+        let mut numbers = self.get(key).unwrap_or_default().split('.').map(str::parse);
+        let mut next = || numbers.next().and_then(Result::ok).unwrap_or(0);
+        (next(), next())
+    }
+
     /// The items of a list. A missing key has none.
     pub fn list(&self, key: &str) -> impl Iterator<Item = &str> + use<'_> {
         self.get(key).unwrap_or_default().split(',').filter(|item| !item.is_empty())

@@ -8,7 +8,11 @@
 #[macro_use]
 mod error;
 
+mod builder;
+mod features;
 pub mod halide;
+pub mod ptx;
 pub mod spirv;
 
 pub use error::{Error, ErrorKind, Result};
+pub use features::{Features, Floats};

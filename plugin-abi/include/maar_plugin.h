@@ -56,7 +56,7 @@
 #define MAAR_ABI_MAJOR 1
 
 // Grows when fields or entries are appended.
-#define MAAR_ABI_MINOR 0
+#define MAAR_ABI_MINOR 1
 
 // A fingerprint of the fields of version 1.0, on a 64-bit machine. Appending leaves it as it is.
 #define MAAR_ABI_LAYOUT 612559067456057844
@@ -612,6 +612,9 @@ typedef struct MaarHandoverExtension {
 
 // A bug in Maar or in the plugin.
 #define MAAR_INTERNAL 13
+
+// An earlier launch stopped itself, so its results are wrong. The device goes on working. Since 1.1.
+#define MAAR_KERNEL_FAULT 14
 
 #endif  /* MAAR_PLUGIN_H */
 

@@ -35,6 +35,8 @@ pub const MAAR_TIMEOUT: MaarStatus = 11;
 pub const MAAR_IO_ERROR: MaarStatus = 12;
 /// A bug in Maar or in the plugin.
 pub const MAAR_INTERNAL: MaarStatus = 13;
+/// An earlier launch stopped itself, so its results are wrong. The device goes on working. Since 1.1.
+pub const MAAR_KERNEL_FAULT: MaarStatus = 14;
 
 /// Bytes in an error's message, its terminator included.
 pub const MAAR_ERROR_CAPACITY: usize = 2048;

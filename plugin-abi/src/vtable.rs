@@ -7,7 +7,7 @@ use std::ffi::{c_char, c_void};
 /// Changes only when old hosts or plugins can no longer work.
 pub const MAAR_ABI_MAJOR: u32 = 1;
 /// Grows when fields or entries are appended.
-pub const MAAR_ABI_MINOR: u32 = 0;
+pub const MAAR_ABI_MINOR: u32 = 1;
 /// A fingerprint of the fields of version 1.0, on a 64-bit machine. Appending leaves it as it is.
 pub const MAAR_ABI_LAYOUT: u64 = 0x08803F39F3A9B1F4;
 

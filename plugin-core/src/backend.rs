@@ -60,6 +60,25 @@ pub struct Compiled<P> {
     pub pipeline: P,
     /// How much upload memory each dispatch needs for its arguments.
     pub spill_bytes: u64,
+    /// Each dispatch needs one more binding, into whose first word it stores a fault.
+    pub reports: bool,
+    /// Its PTX had to be translated, since no translation was kept.
+    pub translated: bool,
+}
+
+impl<P> Compiled<P> {
+    pub fn plain(pipeline: P) -> Self {
+        Self { pipeline, spill_bytes: 0, reports: false, translated: false }
+    }
+}
+
+/// What a launch of PTX gives that SPIR-V has in its code. It is within the device's limits.
+#[derive(Clone, Copy)]
+pub struct Geometry {
+    pub workgroup: [u32; 3],
+    pub shared_bytes: u32,
+    /// It is a part of a larger launch, and its scalars end as [`maar_kernels::ptx::SPLIT_BYTES`] says.
+    pub split: bool,
 }
 
 /// A batch on its way to the driver.
@@ -130,6 +149,7 @@ pub trait Backend: Sized + Send + Sync + 'static {
         kernel: &Self::Kernel,
         signature: &Signature,
         bindings: &[Bound],
+        geometry: &Geometry,
     ) -> Result<Self::Variant>;
 
     /// Refuses a PTX launch that fits the device, but not this kernel. It runs at every launch.

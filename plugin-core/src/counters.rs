@@ -20,7 +20,7 @@ macro_rules! counters {
 counters! {
     dispatches, submits, reused_submits, barriers, waits, copies, copy_regions, fills,
     uploaded_bytes, downloaded_bytes, allocations, driver_allocations, driver_calls, compilations,
-    live_buffers, live_bytes, live_programs, pooled_bytes, staging_bytes,
+    translations, live_buffers, live_bytes, live_programs, pooled_bytes, staging_bytes,
     peak_live_bytes, peak_pooled_bytes,
 }
 

@@ -20,6 +20,8 @@ pub struct Description {
     pub name: String,
     /// The `MAAR_FORMAT_*`s that it runs.
     pub formats: Vec<u32>,
+    /// Whether it runs PTX by translating it, so that the core must understand all of a kernel.
+    pub translates_ptx: bool,
     /// The newest SPIR-V that it runs.
     pub spirv_version: (u8, u8),
     /// What kernels may need, by the names in the ABI's reference.

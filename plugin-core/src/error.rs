@@ -26,6 +26,8 @@ pub enum Error {
     DeviceLost(String),
     #[error("{0}")]
     Driver(String),
+    #[error("{0}")]
+    KernelFault(String),
     #[error("the work did not complete in time")]
     Timeout,
     #[error("internal error in Maar's plugin: {0}")]
@@ -47,6 +49,7 @@ impl Error {
             Self::NoDevice(_) => abi::MAAR_NO_DEVICE,
             Self::DeviceLost(_) => abi::MAAR_DEVICE_LOST,
             Self::Driver(_) => abi::MAAR_DRIVER_ERROR,
+            Self::KernelFault(_) => abi::MAAR_KERNEL_FAULT,
             Self::Timeout => abi::MAAR_TIMEOUT,
             Self::Internal(_) => abi::MAAR_INTERNAL,
         }

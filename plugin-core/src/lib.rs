@@ -29,7 +29,7 @@ mod scheduler;
 mod settings;
 mod staging;
 
-pub use backend::{Backend, Compiled, Driver, Mapping, Resources, Submission, Submitted};
+pub use backend::{Backend, Compiled, Driver, Geometry, Mapping, Resources, Submission, Submitted};
 pub use command::{
     Batch, Bound, Command, Dispatch, MemoryId, MemoryKind, PipelineId, Place, Reason, Ticket,
 };
@@ -37,7 +37,7 @@ pub use description::{Description, Limits};
 pub use error::{Error, Result};
 pub use faults::Faults;
 pub use maar_plugin_abi as abi;
-pub use process::monotonic_ns;
-pub use program::{BufferParameter, Code, Signature};
+pub use process::{build_id, monotonic_ns};
+pub use program::{BufferParameter, Code, Signature, ptx_arguments};
 pub use repeats::{Repeats, Sighting};
 pub use settings::Settings;

@@ -106,7 +106,7 @@ pub(crate) fn page_bytes() -> u64 {
 }
 
 /// The linker's hash of the library that this code is in, in hex.
-pub(crate) fn build_id() -> Option<String> {
+pub fn build_id() -> Option<String> {
     unsafe extern "C" fn visit(
         info: *mut libc::dl_phdr_info,
         _: usize,

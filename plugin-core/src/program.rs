@@ -5,8 +5,8 @@
 use crate::abi::{self, MaarParameter};
 use crate::description::format_name;
 use crate::{Description, Error, Result};
+use maar_kernels::ptx::{self, Argument};
 use maar_kernels::spirv::{Interface, Module};
-use std::ffi::CString;
 use std::sync::Arc;
 
 /// More than any device takes, and little enough to fit the upload ring.
@@ -16,7 +16,7 @@ const MOST_PARAMETERS: usize = 4096;
 /// A program's code, checked as far as the core can.
 pub enum Code {
     Spirv(Arc<Module>),
-    Ptx(CString),
+    Ptx(Arc<ptx::Program>),
 }
 
 impl Code {
@@ -33,8 +33,14 @@ impl Code {
             return Ok(Self::Spirv(Arc::new(module)));
         }
         let length = bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
-        match CString::new(&bytes[..length]) {
-            Ok(text) if length > 0 && text.to_str().is_ok() => Ok(Self::Ptx(text)),
+        match std::str::from_utf8(&bytes[..length]) {
+            Ok(text) if length > 0 && !text.contains('\0') => {
+                Ok(Self::Ptx(Arc::new(if device.translates_ptx {
+                    ptx::Program::checked(text)?
+                } else {
+                    ptx::Program::new(text)
+                })))
+            }
             _ => Err(Error::InvalidProgram("malformed PTX: it is empty, or is not text".into())),
         }
     }
@@ -59,6 +65,19 @@ pub struct Signature {
     pub scalar_bytes: usize,
     /// For SPIR-V.
     pub interface: Option<Interface>,
+    /// For PTX that the device translates.
+    pub ptx: Option<ptx::Kernel>,
+    /// The one workgroup that its PTX allows.
+    workgroup: Option<[u32; 3]>,
+}
+
+/// A PTX kernel's parameters, as the kernels' crate takes them.
+pub fn ptx_arguments(parameters: &[MaarParameter]) -> Vec<Argument> {
+    let argument = |&MaarParameter { kind, location, bytes }| match kind {
+        abi::MAAR_PARAMETER_BUFFER => Argument::Buffer,
+        _ => Argument::Scalar { offset: location, bytes },
+    };
+    parameters.iter().map(argument).collect()
 }
 
 impl Signature {
@@ -135,6 +154,21 @@ impl Signature {
             }
             check_features(name, interface, device)?;
         }
+        let (mut ptx, mut workgroup) = (None, None);
+        if let Code::Ptx(program) = code {
+            let arguments = ptx_arguments(parameters);
+            workgroup = program.entry(name, &arguments).ok().and_then(|entry| entry.workgroup);
+            // A driver that reads PTX itself may know more of it, and then all buffers count as written.
+            let kernel = program.kernel(name, &arguments);
+            for (buffer, used) in buffers.iter_mut().zip(kernel.iter().flat_map(|k| &k.buffers)) {
+                buffer.writes = used.writes;
+                if device.translates_ptx {
+                    (buffer.alignment, buffer.vector_alignment) =
+                        (used.alignment, used.vector_alignment);
+                }
+            }
+            ptx = device.translates_ptx.then_some(kernel).transpose()?;
+        }
         let (name, parameters) = (name.to_owned(), parameters.to_vec());
         Ok(Self {
             name,
@@ -143,11 +177,13 @@ impl Signature {
             constant_ids,
             scalar_bytes: scalar_bytes as usize,
             interface,
+            ptx,
+            workgroup,
         })
     }
 
     /// Checks a workgroup and its shared memory against the device.
-    pub(crate) fn check_workgroup(
+    pub fn check_workgroup(
         &self,
         size: [u32; 3],
         shared_bytes: u64,
@@ -168,6 +204,11 @@ impl Signature {
             return Err(Error::LimitExceeded(format!(
                 "kernel {name:?} needs a workgroup of {x} x {y} x {z} = {threads} threads; {device:?} \
                  allows {most} threads, within {most_x} x {most_y} x {most_z}. Use a smaller tile."
+            )));
+        }
+        if let Some(required) = self.workgroup.filter(|&required| required != size) {
+            return Err(Error::InvalidArgument(format!(
+                "kernel {name:?} requires a workgroup of {required:?}; the launch has {size:?}"
             )));
         }
         if shared_bytes > limits.shared_bytes {

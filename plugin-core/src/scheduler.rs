@@ -202,7 +202,7 @@ impl Scheduler {
         self.shares |= shared;
         for (place, writes) in accesses {
             self.hazards.note(place, writes);
-            let host_reads = matches!(place.memory.kind, MemoryKind::Readback | MemoryKind::Host);
+            let host_reads = !matches!(place.memory.kind, MemoryKind::Device | MemoryKind::Wrapped);
             self.writes_host |= writes && (host_reads || self.traits.host_reads_buffers);
         }
     }

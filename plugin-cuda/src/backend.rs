@@ -125,7 +125,9 @@ impl Backend for CudaDevice {
 
     fn load(&self, code: &Code) -> Result<Arc<Module>> {
         match code {
-            Code::Ptx(text) => Module::load(&self.context, text, self.max_registers).map(Arc::new),
+            Code::Ptx(code) => {
+                Module::load(&self.context, Arc::clone(code), self.max_registers).map(Arc::new)
+            }
             Code::Spirv(_) => Err(Error::Unsupported("CUDA doesn't run SPIR-V".into())),
         }
     }
@@ -135,7 +137,13 @@ impl Backend for CudaDevice {
     }
 
     #[inline]
-    fn variant(&self, kernel: &Arc<Kernel>, _: &Signature, bindings: &[Bound]) -> Result<bool> {
+    fn variant(
+        &self,
+        kernel: &Arc<Kernel>,
+        _: &Signature,
+        bindings: &[Bound],
+        _: &Geometry,
+    ) -> Result<bool> {
         Ok(kernel.would_fault(bindings))
     }
 
@@ -158,7 +166,7 @@ impl Backend for CudaDevice {
         _: &[(u32, u32)],
     ) -> Result<Compiled<Arc<Kernel>>> {
         let pipeline = if by_lanes { kernel.by_lanes(signature)? } else { Arc::clone(kernel) };
-        Ok(Compiled { pipeline, spill_bytes: 0 })
+        Ok(Compiled::plain(pipeline))
     }
 
     fn admit_host_copy(&self) -> Result<()> {

@@ -6,7 +6,6 @@ use crate::launches::Launches;
 use crate::program::{Kernel, Module};
 use maar_plugin_core::Result;
 use maar_plugin_core::abi::Region;
-use std::ffi::CString;
 use std::sync::Arc;
 
 /// What one launch of the kernel moves at most. Each dimension at least doubles the bytes, so they
@@ -96,8 +95,8 @@ impl Copier {
 
 #[cold]
 fn compile(context: &Arc<Context>) -> Result<Kernel> {
-    let text = CString::new(include_str!("copy.ptx")).unwrap_or_default();
-    Kernel::new(&Arc::new(Module::load(context, &text, 32)?), "maar_copy")
+    let program = Arc::new(maar_kernels::ptx::Program::new(include_str!("copy.ptx")));
+    Kernel::new(&Arc::new(Module::load(context, program, 32)?), "maar_copy")
 }
 
 /// Makes a copy whose route is the engine, and gives the name of the driver's function.

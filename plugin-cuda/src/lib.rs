@@ -10,9 +10,7 @@ mod launches;
 mod memory;
 mod program;
 mod progress;
-mod ptx;
 mod queue;
 mod timestamps;
-mod unaligned;
 
 maar_plugin_core::export_plugin!(backend::CudaDriver, c"cuda");

@@ -3,11 +3,8 @@
 use crate::context::{Context, call};
 use crate::driver::Handle;
 use crate::launches::Layout;
-use crate::ptx::{self, Entry};
-use crate::unaligned;
-use maar_plugin_core::abi::MAAR_PARAMETER_BUFFER;
-use maar_plugin_core::{Bound, Description, Error, Result, Signature};
-use std::collections::HashMap;
+use maar_kernels::ptx::{self, Program};
+use maar_plugin_core::{Bound, Description, Error, Result, Signature, ptx_arguments};
 use std::ffi::{CStr, CString, c_int};
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -29,17 +26,20 @@ const LOG_BYTES: usize = 1536;
 pub(crate) struct Module {
     context: Arc<Context>,
     handle: Handle,
-    entries: HashMap<String, Option<Entry>>,
+    code: Arc<Program>,
     max_registers: u32,
-    /// Its text, if that loads or stores vectors.
-    with_vectors: Option<String>,
+    has_vectors: bool,
     by_lanes: OnceLock<Arc<Module>>,
 }
 
 impl Module {
-    pub(crate) fn load(context: &Arc<Context>, text: &CStr, max_registers: u32) -> Result<Self> {
+    pub(crate) fn load(
+        context: &Arc<Context>,
+        code: Arc<Program>,
+        max_registers: u32,
+    ) -> Result<Self> {
         const FUNCTION: &str = "cuModuleLoadDataEx";
-        let source = text.to_string_lossy();
+        let text = CString::new(code.text()).unwrap_or_default();
         // The driver would take other leading bytes for a binary, and read past their end.
         if !text.to_bytes().first().is_some_and(|&b| b.is_ascii_whitespace() || b"./#".contains(&b))
         {
@@ -64,9 +64,9 @@ impl Module {
             outcome => outcome.map(|()| Self {
                 context: Arc::clone(context),
                 handle,
-                entries: ptx::entries(&source),
                 max_registers,
-                with_vectors: unaligned::has_vectors(&source).then(|| source.into_owned()),
+                has_vectors: ptx::has_vectors(code.text()),
+                code,
                 by_lanes: OnceLock::new(),
             }),
         }
@@ -77,9 +77,8 @@ impl Module {
         if let Some(module) = self.by_lanes.get() {
             return Ok(module);
         }
-        let text = unaligned::split_vectors(self.with_vectors.as_deref().unwrap_or_default());
-        let text = CString::new(text).unwrap_or_default();
-        let module = Self::load(&self.context, &text, self.max_registers)?;
+        let code = Program::new(&ptx::split_vectors(self.code.text()));
+        let module = Self::load(&self.context, Arc::new(code), self.max_registers)?;
         Ok(self.by_lanes.get_or_init(|| Arc::new(module)))
     }
 }
@@ -99,7 +98,6 @@ pub(crate) struct Kernel {
     pub(crate) layout: Layout,
     most_threads: u32,
     registers: u32,
-    workgroup: Option<[u32; 3]>,
     static_shared_bytes: u32,
     /// How much dynamic shared memory the driver allows it now.
     dynamic_shared_bytes: AtomicU32,
@@ -111,23 +109,11 @@ impl Kernel {
     pub(crate) fn matching(module: &Arc<Module>, signature: &Signature) -> Result<Self> {
         let name = &signature.name;
         let invalid = |problem: &str| Error::InvalidProgram(format!("kernel {name:?} {problem}"));
-        let entry = module.entries.get(name).ok_or_else(|| invalid("is not in the program"))?;
-        let entry = entry.as_ref().ok_or_else(|| invalid("has a parameter that is no data"))?;
-        let given = signature.parameters.iter().map(|parameter| match parameter.kind {
-            MAAR_PARAMETER_BUFFER => 8,
-            _ => u64::from(parameter.bytes),
-        });
-        let given: Vec<_> = given.collect();
-        let declared: Vec<_> = entry.parameters.iter().map(|at| at.end - at.start).collect();
-        if given != declared {
-            return Err(invalid(&format!(
-                "takes parameters of {declared:?} bytes, and was given ones of {given:?}"
-            )));
-        }
+        let entry = module.code.entry(name, &ptx_arguments(&signature.parameters))?;
         let layout = Layout::new(&signature.parameters, &entry.parameters);
         let layout =
             layout.ok_or_else(|| invalid("takes more arguments than any driver allows"))?;
-        Ok(Self { workgroup: entry.workgroup, layout, ..Self::new(module, name)? })
+        Ok(Self { layout, ..Self::new(module, name)? })
     }
 
     pub(crate) fn new(module: &Arc<Module>, name: &str) -> Result<Self> {
@@ -151,7 +137,6 @@ impl Kernel {
             layout: Layout::default(),
             most_threads: get(MAX_THREADS_PER_BLOCK)?,
             registers: get(NUM_REGS)?,
-            workgroup: None,
             static_shared_bytes: get(SHARED_SIZE_BYTES)?,
             dynamic_shared_bytes: AtomicU32::new(get(MAX_DYNAMIC_SHARED_SIZE_BYTES)?),
             by_lanes: OnceLock::new(),
@@ -161,8 +146,8 @@ impl Kernel {
     /// Whether these buffers need [`Self::by_lanes`]. Every memory starts at a whole vector.
     #[inline]
     pub(crate) fn would_fault(&self, bindings: &[Bound]) -> bool {
-        self.module.with_vectors.is_some()
-            && bindings.iter().any(|bound| bound.origin % unaligned::VECTOR_BYTES != 0)
+        self.module.has_vectors
+            && bindings.iter().any(|bound| bound.origin % ptx::VECTOR_BYTES != 0)
     }
 
     /// The same kernel, for buffers at any address.
@@ -186,11 +171,6 @@ impl Kernel {
                 "kernel {name:?} needs a workgroup of {threads} threads; with its {} registers a \
                  thread, {:?} allows {}. Use a smaller tile, or allow fewer registers.",
                 self.registers, device.name, self.most_threads
-            )));
-        }
-        if let Some(required) = self.workgroup.filter(|&required| required != workgroup) {
-            return Err(Error::InvalidArgument(format!(
-                "kernel {name:?} requires a workgroup of {required:?}; the launch has {workgroup:?}"
             )));
         }
         if shared_bytes > self.dynamic_shared_bytes.load(Relaxed) {

@@ -137,13 +137,13 @@ impl Backend for NullDevice {
         Ok(())
     }
 
-    fn variant(&self, _: &(), _: &Signature, _: &[Bound]) -> Result<()> {
+    fn variant(&self, _: &(), _: &Signature, _: &[Bound], _: &Geometry) -> Result<()> {
         Ok(())
     }
 
     fn compile(&self, _: &(), _: &Signature, _: (), _: &[(u32, u32)]) -> Result<Compiled<()>> {
         self.faults.call("compile")?;
-        Ok(Compiled { pipeline: (), spill_bytes: 0 })
+        Ok(Compiled::plain(()))
     }
 
     fn submit(&self, submission: Submission<Self>) -> Result<Submitted> {

@@ -5,12 +5,12 @@ use crate::copy::Copier;
 use crate::disk_cache::{self, DiskCache};
 use crate::gpu::{Gpu, Owned};
 use crate::instance::Instance;
-use crate::kernel::{self, Kernel, Pipeline, Source, Variant};
+use crate::kernel::{Kernel, Program, Variant};
 use crate::memory::{self, Heaps, Memory};
+use crate::pipeline::Pipeline;
 use crate::progress::Progress;
 use crate::queue::Queue;
 use ash::vk::{self, Handle};
-use maar_kernels::spirv::Module;
 use maar_plugin_core::abi::{MaarNativeBuffer, MaarNativeDevice, MaarSharedMemory};
 use maar_plugin_core::*;
 use parking_lot::Mutex;
@@ -92,7 +92,7 @@ impl Backend for VulkanDevice {
     const HANDOVER: bool = true;
 
     type Memory = Memory;
-    type Program = Arc<Module>;
+    type Program = Program;
     type Kernel = Kernel;
     type Variant = Variant;
     type Pipeline = Pipeline;
@@ -123,14 +123,11 @@ impl Backend for VulkanDevice {
         unsafe { self.heaps.import(start, bytes) }
     }
 
-    fn load(&self, code: &Code) -> Result<Arc<Module>> {
-        match code {
-            Code::Spirv(module) => Ok(Arc::clone(module)),
-            Code::Ptx(_) => Err(Error::Unsupported("Vulkan doesn't run PTX".into())),
-        }
+    fn load(&self, code: &Code) -> Result<Program> {
+        Ok(Program::new(code))
     }
 
-    fn kernel(&self, program: &Arc<Module>, signature: &Signature) -> Result<Kernel> {
+    fn kernel(&self, program: &Program, signature: &Signature) -> Result<Kernel> {
         Ok(Kernel::new(&self.gpu, program, signature))
     }
 
@@ -140,8 +137,9 @@ impl Backend for VulkanDevice {
         kernel: &Kernel,
         signature: &Signature,
         bindings: &[Bound],
+        geometry: &Geometry,
     ) -> Result<Variant> {
-        kernel.variant(&self.gpu, signature, bindings)
+        kernel.variant(&self.gpu, signature, bindings, geometry)
     }
 
     fn compile(
@@ -151,18 +149,7 @@ impl Backend for VulkanDevice {
         variant: Variant,
         constants: &[(u32, u32)],
     ) -> Result<Compiled<Pipeline>> {
-        let source = Source {
-            module: &kernel.module,
-            entry: &signature.name,
-            bindings: &kernel::bindings(signature),
-            scalar_bytes: signature
-                .interface
-                .as_ref()
-                .map_or(0, |interface| interface.scalar_bytes as usize),
-            constants,
-        };
-        let pipeline = Pipeline::compile(&self.gpu, &self.cache, &source, variant)?;
-        Ok(Compiled { spill_bytes: pipeline.spill_bytes, pipeline })
+        kernel.compile((&self.gpu, &self.cache, &self.description), signature, variant, constants)
     }
 
     fn submit(&self, submission: Submission<Self>) -> Result<Submitted> {

@@ -3,11 +3,12 @@
 use crate::copy_kernel::{self, WORKGROUP};
 use crate::disk_cache::DiskCache;
 use crate::encode::Encoder;
-use crate::kernel::{Pipeline, Source, Variant, descriptor_start};
+use crate::kernel::descriptor_start;
+use crate::pipeline::{Arguments, Pipeline, Source};
 use ash::vk;
-use maar_kernels::spirv::{Access, Module};
+use maar_kernels::spirv::{Access, Module, Plan};
 use maar_plugin_core::abi::Region;
-use maar_plugin_core::{Bound, Error, MemoryId, Place, Result};
+use maar_plugin_core::{Bound, MemoryId, Place, Result};
 use smallvec::SmallVec;
 use std::sync::Arc;
 
@@ -109,22 +110,18 @@ impl Copier {
         if let Some(pipeline) = slot.take() {
             return Ok(slot.insert(pipeline));
         }
-        let module = Module::parse(&copy_kernel::spirv())
-            .map_err(|error| Error::Internal(error.to_string()))?;
-        let source = Source {
-            module: &module,
-            entry: "main",
-            bindings: &[0, 1],
-            scalar_bytes: SCALAR_WORDS * 4,
-            constants: &[],
-        };
         let access = if addresses { Access::Addresses } else { Access::Descriptors };
-        Ok(slot.insert(Pipeline::compile(
-            encoder.gpu,
-            &self.cache,
-            &source,
-            Variant { access, aligned: true },
-        )?))
+        let plan = Plan {
+            bindings: &[0, 1],
+            constants: &[],
+            access,
+            aligned: true,
+            arguments_in_memory: false,
+        };
+        let words = &Module::parse(&copy_kernel::spirv())?.rewrite("main", &plan)?;
+        let arguments = Arguments { buffers: 2, access, scalar_bytes: SCALAR_WORDS * 4 };
+        let source = Source { words, entry: "main", arguments, subgroup_size: None };
+        Ok(slot.insert(Pipeline::compile(encoder.gpu, &self.cache, &source)?))
     }
 }
 

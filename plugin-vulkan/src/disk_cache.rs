@@ -1,4 +1,4 @@
-//! Compiled pipelines kept between runs, one file each.
+//! Compiled pipelines and translated kernels, kept between runs, one file each.
 //!
 //! A file's name is a hash of the driver and the code, and it begins with a hash of its name and
 //! its data. Files appear by renaming, so processes need no lock. Any failure is only a miss.
@@ -41,10 +41,9 @@ impl DiskCache {
         Self { folder, driver, most_bytes: MOST_BYTES, allowance: AtomicU64::new(0) }
     }
 
-    pub(crate) fn file_for(&self, code: &[u32]) -> Option<PathBuf> {
+    pub(crate) fn file_for(&self, code: &[u8]) -> Option<PathBuf> {
         let folder = self.folder.as_ref()?;
-        let bytes: Vec<_> = code.iter().flat_map(|word| word.to_le_bytes()).collect();
-        Some(folder.join(&self.driver.clone().update(&bytes).finalize().to_hex()[..32]))
+        Some(folder.join(&self.driver.clone().update(code).finalize().to_hex()[..32]))
     }
 
     pub(crate) fn load(&self, file: &Path) -> Option<Vec<u8>> {
@@ -75,6 +74,10 @@ impl DiskCache {
         }
         Ok(())
     }
+}
+
+pub(crate) fn bytes_of(words: &[u32]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.to_le_bytes()).collect()
 }
 
 fn checksum(file: &Path, data: &[u8]) -> [u8; 32] {

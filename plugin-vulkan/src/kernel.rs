@@ -1,81 +1,115 @@
-//! Kernels, and the pipelines compiled from them.
-//!
-//! Every kernel is rewritten to read its buffers' places and its scalars from one block of
-//! arguments. `maar_kernels::spirv` describes the block.
+//! Kernels, and the variants of each that launches need.
 
 use crate::disk_cache::DiskCache;
-use crate::gpu::{Gpu, Owned};
-use ash::vk;
+use crate::gpu::Gpu;
+use crate::pipeline::{Arguments, Pipeline, Source};
+use crate::translation;
+use maar_kernels::ptx::{self, Alignments, SPLIT_BYTES};
 use maar_kernels::spirv::{Access, Module, Plan};
-use maar_plugin_core::{Bound, Error, MemoryKind, Result, Signature};
-use std::ffi::CString;
+use maar_plugin_core::{
+    Bound, Code, Compiled, Description, Error, Geometry, MemoryKind, Result, Signature,
+};
 use std::sync::Arc;
 
-/// A way of binding a launch's buffers.
+#[derive(Clone)]
+pub(crate) enum Program {
+    Spirv(Arc<Module>),
+    /// The hash of its text. Each signature holds its own kernel.
+    Ptx(blake3::Hash),
+}
+
+/// What a pipeline is compiled for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Variant {
-    pub(crate) access: Access,
-    /// Whether every buffer starts at a whole vector, so that the kernel can load those at once.
-    pub(crate) aligned: bool,
+pub(crate) enum Variant {
+    /// With `aligned`, every buffer starts at a whole vector, so the kernel can load those at once.
+    Spirv {
+        access: Access,
+        aligned: bool,
+    },
+    Ptx(ptx::Plan),
 }
 
 pub(crate) struct Kernel {
-    pub(crate) module: Arc<Module>,
+    program: Program,
     takes_addresses: bool,
+    needs_addresses: bool,
+    uses_shared_memory: bool,
 }
 
-/// What compiling needs to know of a kernel.
-pub(crate) struct Source<'a> {
-    pub(crate) module: &'a Module,
-    pub(crate) entry: &'a str,
-    pub(crate) bindings: &'a [u32],
-    pub(crate) scalar_bytes: usize,
-    pub(crate) constants: &'a [(u32, u32)],
-}
-
-pub(crate) struct Pipeline {
-    pub(crate) handle: Owned<vk::Pipeline>,
-    pub(crate) layout: Owned<vk::PipelineLayout>,
-    /// Absent when it binds no descriptor.
-    pub(crate) set_layout: Option<Owned<vk::DescriptorSetLayout>>,
-    pub(crate) pushes_descriptors: bool,
-    pub(crate) access: Access,
-    /// How much of a launch's scalars the code reads.
-    pub(crate) scalar_bytes: usize,
-    /// The size of the arguments if they don't fit the push constants, or 0.
-    pub(crate) spill_bytes: u64,
+impl Program {
+    pub(crate) fn new(code: &Code) -> Self {
+        match code {
+            Code::Spirv(module) => Self::Spirv(Arc::clone(module)),
+            Code::Ptx(program) => Self::Ptx(blake3::hash(program.text().as_bytes())),
+        }
+    }
 }
 
 impl Kernel {
-    pub(crate) fn new(gpu: &Gpu, module: &Arc<Module>, signature: &Signature) -> Self {
+    pub(crate) fn new(gpu: &Gpu, program: &Program, signature: &Signature) -> Self {
+        let Signature { interface, ptx, .. } = signature;
         let takes_addresses = gpu.capabilities.paths.addresses
-            && signature.interface.as_ref().is_some_and(|interface| interface.takes_addresses);
-        Self { module: Arc::clone(module), takes_addresses }
+            && interface.as_ref().is_none_or(|interface| interface.takes_addresses);
+        Self {
+            program: program.clone(),
+            takes_addresses,
+            needs_addresses: ptx.as_ref().is_some_and(|kernel| kernel.needs_addresses),
+            uses_shared_memory: ptx.as_ref().is_some_and(ptx::Kernel::uses_shared_memory),
+        }
     }
 
-    /// The fastest variant that can bind these buffers.
+    /// The fastest variant that can serve this launch.
     #[inline]
     pub(crate) fn variant(
         &self,
         gpu: &Gpu,
         signature: &Signature,
         bindings: &[Bound],
+        &Geometry { workgroup, shared_bytes, split }: &Geometry,
     ) -> Result<Variant> {
+        let access = self.access(gpu, signature, bindings)?;
         let mut pairs = bindings.iter().zip(&signature.buffers);
-        let aligned = pairs.all(|(bound, p)| bound.origin & u64::from(p.vector_alignment - 1) == 0);
+        if let Program::Spirv(_) = self.program {
+            let aligned =
+                pairs.all(|(bound, p)| bound.origin & u64::from(p.vector_alignment - 1) == 0);
+            return Ok(Variant::Spirv { access, aligned });
+        }
+        let mut alignments = Alignments::default();
+        for (index, (bound, parameter)) in pairs.enumerate() {
+            let start = if access == Access::Addresses {
+                0
+            } else {
+                descriptor_start(gpu, bound.place.start)
+            };
+            if (bound.origin | start) & u64::from(parameter.vector_alignment - 1) != 0 {
+                alignments.lower(index, bound.origin | start);
+            }
+        }
+        let shared_bytes = if self.uses_shared_memory { shared_bytes } else { 0 };
+        Ok(Variant::Ptx(ptx::Plan {
+            access,
+            alignments,
+            workgroup,
+            shared_bytes: size_class(gpu, shared_bytes),
+            split,
+        }))
+    }
+
+    #[inline]
+    fn access(&self, gpu: &Gpu, signature: &Signature, bindings: &[Bound]) -> Result<Access> {
         let addressable = self.takes_addresses
             && bindings.iter().all(|b| b.place.memory.kind != MemoryKind::Wrapped);
         let capabilities = &gpu.capabilities;
-        let access = if !addressable {
-            Self::descriptor_access(gpu, signature, bindings)?
-        } else if capabilities.paths.cpu_tuning
-            && bindings.len() < capabilities.max_descriptors() as usize
-        {
-            Self::descriptor_access(gpu, signature, bindings).unwrap_or(Access::Addresses)
-        } else {
-            Access::Addresses
-        };
-        Ok(Variant { access, aligned })
+        if !addressable {
+            return Self::descriptor_access(gpu, signature, bindings);
+        }
+        // Two more may hold the arguments and a report.
+        let prefers_descriptors = capabilities.paths.cpu_tuning
+            && !self.needs_addresses
+            && bindings.len() + 2 <= capabilities.max_descriptors() as usize;
+        let descriptors =
+            prefers_descriptors.then(|| Self::descriptor_access(gpu, signature, bindings).ok());
+        Ok(descriptors.flatten().unwrap_or(Access::Addresses))
     }
 
     fn descriptor_access(gpu: &Gpu, signature: &Signature, bindings: &[Bound]) -> Result<Access> {
@@ -104,160 +138,77 @@ impl Kernel {
         }
         Ok(access)
     }
+
+    pub(crate) fn compile(
+        &self,
+        (gpu, cache, device): (&Arc<Gpu>, &DiskCache, &Description),
+        signature: &Signature,
+        variant: Variant,
+        constants: &[(u32, u32)],
+    ) -> Result<Compiled<Pipeline>> {
+        let (entry, buffers) = (&signature.name, signature.buffers.len());
+        match (&self.program, variant, &signature.interface, &signature.ptx) {
+            (Program::Spirv(module), Variant::Spirv { access, aligned }, Some(interface), _) => {
+                let bindings =
+                    Vec::from_iter(signature.buffers.iter().map(|buffer| buffer.binding));
+                let arguments =
+                    Arguments { buffers, access, scalar_bytes: interface.scalar_bytes as usize };
+                let arguments_in_memory = arguments.spill(gpu);
+                let plan =
+                    Plan { bindings: &bindings, constants, access, aligned, arguments_in_memory };
+                let words = &module.rewrite(entry, &plan)?;
+                let pipeline = Pipeline::compile(
+                    gpu,
+                    cache,
+                    &Source { words, entry, arguments, subgroup_size: None },
+                )?;
+                Ok(Compiled { spill_bytes: pipeline.spill_bytes, ..Compiled::plain(pipeline) })
+            }
+            (Program::Ptx(text), Variant::Ptx(plan), _, Some(kernel)) => {
+                let features = gpu.capabilities.for_translation();
+                let (made, translated) =
+                    translation::find_or_make(cache, (text, signature, kernel), &features, &plan)?;
+                signature.check_workgroup(plan.workgroup, made.shared_bytes.into(), device)?;
+                let scalar_bytes = match plan.split {
+                    true => signature.scalar_bytes.next_multiple_of(4) + SPLIT_BYTES as usize,
+                    false => signature.scalar_bytes,
+                };
+                let buffers = buffers + usize::from(made.reports);
+                let source = Source {
+                    words: &made.words,
+                    entry,
+                    arguments: Arguments { buffers, access: plan.access, scalar_bytes },
+                    subgroup_size: gpu
+                        .capabilities
+                        .required_subgroup_size()
+                        .filter(|_| made.uses_subgroups),
+                };
+                let pipeline = Pipeline::compile(gpu, cache, &source)?;
+                Ok(Compiled {
+                    spill_bytes: pipeline.spill_bytes,
+                    reports: made.reports,
+                    translated,
+                    pipeline,
+                })
+            }
+            _ => Err(Error::Internal("a variant is of another format than its kernel".into())),
+        }
+    }
 }
 
-pub(crate) fn bindings(signature: &Signature) -> Vec<u32> {
-    signature.buffers.iter().map(|buffer| buffer.binding).collect()
+/// Shared memory is part of the code, so launches whose sizes are close get one pipeline. Near the
+/// device's limit the size stays as it is, since the kernel may need a little of its own.
+#[inline]
+fn size_class(gpu: &Gpu, shared_bytes: u32) -> u32 {
+    let rounded = shared_bytes.next_multiple_of((1 << shared_bytes.max(1).ilog2() >> 5).max(128));
+    if rounded <= gpu.limits().max_compute_shared_memory_size / 8 * 7 {
+        rounded
+    } else {
+        shared_bytes
+    }
 }
 
 /// The last offset up to `start` at which a descriptor may begin.
 pub(crate) fn descriptor_start(gpu: &Gpu, start: u64) -> u64 {
     start & !(gpu.limits().min_storage_buffer_offset_alignment.max(4) - 1)
-}
-
-/// The bytes that one buffer takes in the arguments.
-fn slot_bytes(access: Access) -> usize {
-    match access {
-        Access::Addresses => 8,
-        Access::OffsetDescriptors => 4,
-        Access::Descriptors => 0,
-    }
-}
-
-impl Pipeline {
-    pub(crate) fn compile(
-        gpu: &Arc<Gpu>,
-        cache: &DiskCache,
-        source: &Source,
-        variant: Variant,
-    ) -> Result<Self> {
-        let Variant { access, aligned } = variant;
-        let &Source { module, entry, bindings, scalar_bytes, constants } = source;
-        let block_bytes = (bindings.len() * slot_bytes(access)).next_multiple_of(8)
-            + scalar_bytes.next_multiple_of(4);
-        let spills = block_bytes > gpu.limits().max_push_constants_size as usize;
-        let (descriptors, push_bytes) = match (access, spills) {
-            (Access::Addresses, true) => (0, 8),
-            (Access::Addresses, false) => (0, block_bytes),
-            (_, true) => (bindings.len() + 1, 0),
-            (_, false) => (bindings.len(), block_bytes),
-        };
-        let most = gpu.capabilities.max_descriptors() as usize;
-        if descriptors > most {
-            return Err(Error::LimitExceeded(format!(
-                "kernel {entry:?} binds {descriptors} buffers; the device allows {most}. Split the stage."
-            )));
-        }
-        let plan = Plan { bindings, constants, access, aligned, arguments_in_memory: spills };
-        let words = module.rewrite(entry, &plan)?;
-
-        let pushes_descriptors = gpu.push_descriptors.is_some()
-            && descriptors <= gpu.capabilities.max_push_descriptors as usize;
-        let set_layout = (descriptors > 0)
-            .then(|| set_layout(gpu, descriptors as u32, pushes_descriptors))
-            .transpose()?;
-        let set = set_layout.as_deref().copied();
-        let range = vk::PushConstantRange {
-            stage_flags: vk::ShaderStageFlags::COMPUTE,
-            offset: 0,
-            size: push_bytes as u32,
-        };
-        let range = (push_bytes > 0).then_some(range);
-        let info = vk::PipelineLayoutCreateInfo::default()
-            .set_layouts(set.as_slice())
-            .push_constant_ranges(range.as_slice());
-        // SAFETY: the sizes are within the device's limits, as checked above.
-        let layout = gpu.create_object("vkCreatePipelineLayout", |device, callbacks| unsafe {
-            device.create_pipeline_layout(&info, callbacks)
-        })?;
-        let handle = build(gpu, cache, &words, entry, *layout)?.named(entry);
-        let spill_bytes = if spills { block_bytes as u64 } else { 0 };
-        Ok(Self {
-            handle,
-            layout,
-            set_layout,
-            pushes_descriptors,
-            access,
-            scalar_bytes,
-            spill_bytes,
-        })
-    }
-}
-
-fn set_layout(gpu: &Arc<Gpu>, count: u32, pushed: bool) -> Result<Owned<vk::DescriptorSetLayout>> {
-    let binding = |binding| {
-        vk::DescriptorSetLayoutBinding::default()
-            .binding(binding)
-            .descriptor_type(vk::DescriptorType::STORAGE_BUFFER)
-            .descriptor_count(1)
-            .stage_flags(vk::ShaderStageFlags::COMPUTE)
-    };
-    let bindings: Vec<_> = (0..count).map(binding).collect();
-    let mut info = vk::DescriptorSetLayoutCreateInfo::default().bindings(&bindings);
-    if pushed {
-        info.flags = vk::DescriptorSetLayoutCreateFlags::PUSH_DESCRIPTOR_KHR;
-    }
-    // SAFETY: the caller checked the count against the device's limits.
-    gpu.create_object("vkCreateDescriptorSetLayout", |device, callbacks| unsafe {
-        device.create_descriptor_set_layout(&info, callbacks)
-    })
-}
-
-fn build(
-    gpu: &Arc<Gpu>,
-    cache: &DiskCache,
-    words: &[u32],
-    entry: &str,
-    layout: vk::PipelineLayout,
-) -> Result<Owned<vk::Pipeline>> {
-    let info = vk::ShaderModuleCreateInfo::default().code(words);
-    // SAFETY: the core checked the code, and that the device has what it needs.
-    let module = gpu.create_object("vkCreateShaderModule", |device, callbacks| unsafe {
-        device.create_shader_module(&info, callbacks)
-    })?;
-
-    let file = cache.file_for(words);
-    let stored = file.as_ref().and_then(|file| cache.load(file));
-    let info =
-        vk::PipelineCacheCreateInfo::default().initial_data(stored.as_deref().unwrap_or_default());
-    let create = || {
-        // SAFETY: stored data is this driver's own, and whole, as its name and checksum show.
-        gpu.create_object("vkCreatePipelineCache", |device, callbacks| unsafe {
-            device.create_pipeline_cache(&info, callbacks)
-        })
-    };
-    let driver_cache = file.is_some().then(create).transpose()?;
-    let driver_cache = driver_cache.as_deref().copied();
-
-    let name = CString::new(entry).unwrap_or_default();
-    let stage = vk::PipelineShaderStageCreateInfo::default()
-        .stage(vk::ShaderStageFlags::COMPUTE)
-        .module(*module)
-        .name(&name);
-    let info = [vk::ComputePipelineCreateInfo::default().stage(stage).layout(layout)];
-    let pipeline = gpu.create_object(
-        &format!("vkCreateComputePipelines for kernel {entry:?}"),
-        |device, callbacks| {
-            // SAFETY: the layout is the one that the code was rewritten for.
-            let made = unsafe {
-                device.create_compute_pipelines(driver_cache.unwrap_or_default(), &info, callbacks)
-            };
-            made.map(|all| all[0]).map_err(|(_, result)| result)
-        },
-    );
-    let pipeline = pipeline.map_err(|error| match error {
-        Error::Driver(text) => Error::Driver(format!(
-            "{text}. The driver's compiler gives no reason; the usual one is a large array in each \
-             thread, so try a smaller tile, or shared memory."
-        )),
-        error => error,
-    })?;
-
-    if let (Some(file), Some(driver_cache), None) = (file, driver_cache, stored)
-        // SAFETY: the cache is alive.
-        && let Ok(data) = gpu.call("vkGetPipelineCacheData", |device| unsafe { device.get_pipeline_cache_data(driver_cache) })
-    {
-        cache.store(&file, &data);
-    }
-    Ok(pipeline)
 }

@@ -11,8 +11,10 @@ mod gpu;
 mod instance;
 mod kernel;
 mod memory;
+mod pipeline;
 mod progress;
 mod queue;
 mod timestamps;
+mod translation;
 
 maar_plugin_core::export_plugin!(backend::VulkanDriver, c"vulkan");

@@ -33,19 +33,28 @@ __all__ = [
     "set_device",
     "stats",
     "swap",
+    "target",
     "trim",
 ]
 
 
-def install() -> None:
+def install(*, cuda_on: str | None = None) -> None:
     """Makes Halide and TVM use Maar, before or after they are imported. It imports neither.
 
     Pipelines that were compiled earlier stay on the stock runtime. A second call does no harm.
+    With `cuda_on="vulkan"`, Halide's cuda target runs on any Vulkan GPU. `None` changes nothing.
     """
     from maar import _tvm
 
+    if cuda_on is not None:
+        _library.call("maar_halide_set_cuda_on", _library.c_string(cuda_on))
     _library.call("maar_halide_install")
     _tvm.install()
+
+
+def target() -> str:
+    """The best Halide target for the chosen device and `cuda_on`. Pass it to `halide.Target`."""
+    return _library.call_for_text("maar_halide_target").decode()
 
 
 def stats() -> dict[str, Any]:

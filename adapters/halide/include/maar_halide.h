@@ -23,6 +23,16 @@ MaarStatus maar_halide_install(MaarError *error);
  * that doesn't exist. Don't call it inside a pipeline. */
 void maar_halide_set_device(int32_t index);
 
+/* Chooses the API that serves Halide's cuda target: "cuda", or "vulkan" to translate its kernels for
+ * any Vulkan device. It takes the place of MAAR_CUDA_ON, and fails once that target has opened a
+ * device of the other API. `error` may be null. */
+MaarStatus maar_halide_set_cuda_on(const char *api, MaarError *error);
+
+/* Gives the best target, as Halide spells it, for this thread's device and the API chosen above. With
+ * none chosen, that is CUDA's if there is such a device, and else Vulkan's. Free the text with
+ * maar_free_text. */
+MaarStatus maar_halide_target(char **target, MaarError *error);
+
 /* Where the buffer's first element lies in the VkBuffer from halide_vulkan_get_vk_buffer, in bytes.
  * It is 0 unless the buffer is a crop or has a negative stride. */
 uint64_t maar_halide_get_vk_buffer_offset(void *user_context, struct halide_buffer_t *buffer);

@@ -28,6 +28,7 @@ use outputs::Outputs;
 Examples:
   maar run -- python app.py
   HL_JIT_TARGET=host-vulkan maar run --profile -- ./app
+  HL_JIT_TARGET=host-cuda maar run --cuda-on vulkan -- ./app
   maar run --record app.trace -- python app.py
 
 The program must compile for a vulkan or cuda target; `maar devices` suggests one.
@@ -37,6 +38,9 @@ pub(crate) struct Args {
     /// Use this plugin: vulkan, cuda, null, one on MAAR_PLUGIN_PATH, or a file
     #[arg(long, value_name = "NAME|PATH")]
     plugin: Option<PathBuf>,
+    /// Serve Halide's cuda target from this API. With vulkan, it needs no NVIDIA GPU
+    #[arg(long, value_name = "API", value_parser = ["cuda", "vulkan"])]
+    cuda_on: Option<String>,
     /// Write the counters of all processes, added up, as a JSON object
     #[arg(long, value_name = "FILE")]
     stats: Option<PathBuf>,
@@ -65,6 +69,9 @@ pub(crate) fn main(args: Args) -> Result<Verdict> {
     if let Some(plugin) = &args.plugin {
         // Check it now: the program may swallow the error, or change its folder.
         command.env("MAAR_PLUGIN", maar_host::Plugin::load(plugin)?.path());
+    }
+    if let Some(api) = &args.cuda_on {
+        command.env("MAAR_CUDA_ON", api);
     }
     if args.watch {
         command.env("MAAR_WATCH", "1");

@@ -70,7 +70,7 @@ pub(super) struct Comparison {
     /// Let floats a and b differ by T * max(1, |a|, |b|), as GPUs do. Integers must still be equal
     #[arg(long, value_name = "T", value_parser = tolerance)]
     tolerance: Option<f64>,
-    /// The elements' type where a kernel's code doesn't say, as in PTX
+    /// The elements' type where a kernel's code doesn't say, as for integers in PTX
     #[arg(long, value_name = "TYPE")]
     element: Option<Element>,
 }

@@ -14,7 +14,7 @@ use maar_host::abi::MAAR_PARAMETER_BUFFER;
 use maar_host::trace::{Call, Entry};
 
 use super::compare::Element;
-use super::kernels::{Access, MOST_BINDINGS};
+use super::kernels::{ALL_CODE, Access, Code, MOST_BINDINGS};
 use super::source::PORTION;
 use super::text::short;
 
@@ -75,6 +75,8 @@ pub(super) struct Writer {
 pub(super) struct Model {
     sessions: HashMap<u64, u64>,
     devices: HashMap<u64, Device>,
+    /// The code that was last read, by the number of its program. Kernels tend to follow theirs.
+    latest_code: Option<(u64, Code)>,
 }
 
 #[derive(Default)]
@@ -83,6 +85,8 @@ struct Device {
     buffers: HashMap<u64, Buffer>,
     programs: HashMap<u64, Program>,
     kernels: HashMap<u64, Kernel>,
+    /// The bytes that `programs` hold.
+    code_bytes: usize,
 }
 
 #[derive(Clone)]
@@ -94,7 +98,8 @@ struct Buffer {
 
 struct Program {
     number: u64,
-    accesses: Option<HashMap<u32, Access>>,
+    format: u32,
+    code: Vec<u8>,
     kernels: Vec<u64>,
 }
 
@@ -105,13 +110,9 @@ struct Kernel {
 }
 
 impl Model {
-    /// `accesses` is what the code of a `CreateProgram` does. A call that didn't succeed changes
+    /// `code` is that of a `CreateProgram`, or empty. A call that didn't succeed changes
     /// nothing, and those of its handles that name nothing become 0.
-    pub(super) fn step(
-        &mut self,
-        entry: Entry,
-        accesses: Option<HashMap<u32, Access>>,
-    ) -> Result<Step> {
+    pub(super) fn step(&mut self, entry: Entry, code: &[u8]) -> Result<Step> {
         let (number, target, given) = (entry.number, entry.target, entry.value());
         let mut step =
             Step { entry, kernel: None, uses: Vec::new(), writers: Vec::new(), loaded: None };
@@ -142,10 +143,13 @@ impl Model {
             }
             _ => {
                 let mut none = Device::default();
+                let held = || self.devices.values().map(|device| device.code_bytes).sum::<usize>();
+                let code =
+                    if code.is_empty() || held() + code.len() <= ALL_CODE { code } else { &[] };
                 let device = self.devices.get_mut(&target).unwrap_or(&mut none);
                 entry.target = device.number;
                 ensure!(entry.target != 0 || given.is_none(), "uses a device that doesn't exist");
-                made = device.follow(&mut step, accesses)?;
+                made = device.follow(&mut step, code, &mut self.latest_code)?;
                 if step.entry.call == Call::CloseDevice && given.is_some() {
                     self.devices.remove(&target);
                 }
@@ -160,7 +164,12 @@ impl Model {
 
 impl Device {
     /// Gives whether the call is of a kind that makes a handle.
-    fn follow(&mut self, step: &mut Step, accesses: Option<HashMap<u32, Access>>) -> Result<bool> {
+    fn follow(
+        &mut self,
+        step: &mut Step,
+        code: &[u8],
+        latest: &mut Option<(u64, Code)>,
+    ) -> Result<bool> {
         let (number, data_bytes) = (step.entry.number, step.entry.data.len());
         let Some(given) = step.entry.value() else {
             self.rename(step);
@@ -194,6 +203,7 @@ impl Device {
                 self.rename(step);
                 let program =
                     self.programs.remove(&program).context("uses a program that doesn't exist")?;
+                self.code_bytes -= program.code.len();
                 program.kernels.iter().for_each(|kernel| _ = self.kernels.remove(kernel));
                 return Ok(false);
             }
@@ -234,21 +244,21 @@ impl Device {
                 let fits = data_bytes == bytes || matches!(step.entry.call, Call::Fill { .. });
                 ensure!(fits, "has {data_bytes} bytes of data, not {bytes}");
             }
-            Call::CreateProgram { .. } => {
-                self.programs.insert(given, Program { number, accesses, kernels: Vec::new() });
+            &Call::CreateProgram { format } => {
+                let program = Program { number, format, code: code.to_vec(), kernels: Vec::new() };
+                self.code_bytes += code.len();
+                self.programs.insert(given, program);
                 made = true;
             }
             Call::CreateKernel { program, name, parameters } => {
                 let program =
                     self.programs.get_mut(program).context("uses a program that doesn't exist")?;
-                let access = |binding| match &program.accesses {
-                    Some(accesses) => accesses.get(&binding).copied().unwrap_or_default(),
-                    None => Access::UNKNOWN,
-                };
-                let buffers = parameters.iter().filter(|each| each.kind == MAAR_PARAMETER_BUFFER);
-                let count = buffers.clone().count();
+                let count =
+                    parameters.iter().filter(|each| each.kind == MAAR_PARAMETER_BUFFER).count();
                 ensure!(count <= MOST_BINDINGS, "claims a kernel of {count} buffers");
-                let accesses = buffers.map(|each| access(each.location)).collect();
+                latest.take_if(|(read, _)| *read != program.number);
+                let read = || (program.number, Code::read(program.format, &program.code));
+                let accesses = latest.get_or_insert_with(read).1.accesses(name, parameters);
                 self.kernels.insert(given, Kernel { number, name: short(name).into(), accesses });
                 program.kernels.push(given);
                 made = true;

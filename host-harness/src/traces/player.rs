@@ -97,10 +97,12 @@ impl Player {
         let status = step.entry.outcome.as_ref().map(|outcome| outcome.status);
         let result = match status {
             // The fault came from earlier work, so see whether that fails here too.
-            Some(MAAR_DEVICE_LOST) => match self.devices.get(&step.entry.target) {
-                Some(open) => open.device.sync().map_err(Error::from),
-                None => Ok(()),
-            },
+            Some(MAAR_DEVICE_LOST | MAAR_KERNEL_FAULT) => {
+                match self.devices.get(&step.entry.target) {
+                    Some(open) => open.device.sync().map_err(Error::from),
+                    None => Ok(()),
+                }
+            }
             Some(MAAR_OK) | None => self.make(trace, step, observer),
             Some(_) if self.options.retry => self.make(trace, step, observer),
             // It changed nothing then, so it must change nothing now.
@@ -108,7 +110,10 @@ impl Player {
         };
         let Err(error) = result else { return Ok(()) };
         let error = error.downcast::<maar_host::Error>()?;
-        let refused = !matches!(error.status, MAAR_DEVICE_LOST | MAAR_DRIVER_ERROR | MAAR_INTERNAL);
+        let refused = !matches!(
+            error.status,
+            MAAR_DEVICE_LOST | MAAR_KERNEL_FAULT | MAAR_DRIVER_ERROR | MAAR_INTERNAL
+        );
         if refused && status.is_none() {
             // It may have been about to be refused in the recording too.
             return Ok(());
@@ -302,7 +307,15 @@ impl Player {
             ),
         };
         // No trace is to blame for these errors, so they must not pass for a failed call.
-        let plain = |error: maar_host::Error| anyhow!(error.message);
+        let plain = |error: maar_host::Error| match error.status {
+            MAAR_NO_DEVICE if plugin == "cuda" => {
+                anyhow!(
+                    "{}\nA trace of CUDA also runs on the plugin vulkan: see --help.",
+                    error.message
+                )
+            }
+            _ => anyhow!(error.message),
+        };
         if !self.sessions.contains_key(&plugin) {
             let settings: Vec<_> =
                 self.side.settings.iter().map(|(k, v)| (&k[..], &v[..])).collect();

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use indicatif::ProgressBar;
-use maar_host::abi::MAAR_FORMAT_SPIRV;
 use maar_host::trace::{Call, Reader};
 
 use super::model::{Model, Step};
@@ -14,8 +13,6 @@ use super::{kernels, text};
 
 /// The most of a call's data that is in memory at once. A larger copy is made in portions.
 pub(super) const PORTION: u64 = 64 << 20;
-/// Larger code counts as unreadable, because a scan takes several times its size.
-const LARGEST_SCANNED: u64 = 8 << 20;
 
 pub(super) struct Trace {
     path: PathBuf,
@@ -76,20 +73,18 @@ impl Trace {
         let number = entry.number;
         self.latest = number;
         self.bar.set_position(if self.calls.is_some() { number } else { self.reader.progress().0 });
-        let mut accesses = None;
-        if let Call::CreateProgram { format } = entry.call {
+        self.data.clear();
+        if let Call::CreateProgram { .. } = entry.call {
             let (name, bytes) = (shown(&self.path), entry.data.len());
             ensure!(
                 bytes <= PORTION,
                 "{name}: call {number} claims {bytes} bytes of code; the most is {PORTION}"
             );
-            if format == MAAR_FORMAT_SPIRV && bytes <= LARGEST_SCANNED {
-                self.data.clear();
+            if bytes <= kernels::LARGEST_CODE {
                 self.reader.load(&entry.data, 0..bytes, &mut self.data).context(name)?;
-                accesses = kernels::scan(&self.data);
             }
         }
-        let step = self.model.step(entry, accesses);
+        let step = self.model.step(entry, &self.data);
         let damaged =
             |error| anyhow!("{}: the trace is damaged: call {number} {error}", shown(&self.path));
         step.map(Some).map_err(damaged)

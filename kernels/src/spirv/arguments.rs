@@ -32,11 +32,8 @@ impl Arguments {
         scalar_bytes: u32,
         in_memory: bool,
     ) -> Arguments {
-        let (entry_bytes, memory) = match access {
-            Access::Addresses => (8, Home::Address),
-            Access::OffsetDescriptors => (4, Home::Descriptor),
-            Access::Descriptors => (0, Home::Descriptor),
-        };
+        let entry_bytes = access.entry_bytes();
+        let memory = if access == Access::Addresses { Home::Address } else { Home::Descriptor };
         let home = if in_memory { memory } else { Home::PushConstants };
         let start = (count * entry_bytes).next_multiple_of(8);
         let end = if scalar_bytes == 0 { count * entry_bytes } else { start + scalar_bytes };

@@ -1,11 +1,11 @@
 //! Makes instructions, and the types and constants that they need.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use rspirv::dr::{Instruction, Operand};
+use rspirv::dr::{Function, Instruction, Operand};
 use rspirv::spirv::{Decoration, Op, StorageClass, Word};
 
-use super::ir::{Ir, Operands, ids, plain};
+use super::ir::{Ir, Operands, ids, live_ids, plain};
 
 pub(crate) struct Emitter {
     next_id: Word,
@@ -35,7 +35,7 @@ impl Emitter {
         self.next_id
     }
 
-    fn new_id(&mut self) -> Word {
+    pub(crate) fn new_id(&mut self) -> Word {
         self.next_id += 1;
         self.next_id - 1
     }
@@ -49,13 +49,13 @@ impl Emitter {
         self.globals.push(global);
     }
 
-    fn declare(&mut self, op: Op, ty: Option<Word>, operands: Vec<Operand>) -> Word {
+    pub(crate) fn declare(&mut self, op: Op, ty: Option<Word>, operands: Vec<Operand>) -> Word {
         let id = self.new_id();
         self.globals.push(Instruction::new(op, ty, Some(id), operands));
         id
     }
 
-    fn share(&mut self, op: Op, ty: Option<Word>, operands: Vec<Operand>) -> Word {
+    pub(crate) fn share(&mut self, op: Op, ty: Option<Word>, operands: Vec<Operand>) -> Word {
         let key = (op, ty, operands);
         if let Some(&id) = self.shared.get(&key) {
             return id;
@@ -63,6 +63,14 @@ impl Emitter {
         let id = self.declare(op, ty, key.2.clone());
         self.shared.insert(key, id);
         id
+    }
+
+    /// Drops the globals that the functions don't need, and gives the ids that are left.
+    pub(crate) fn keep_only_what_serves(&mut self, functions: &[Function]) -> HashSet<Word> {
+        let live = live_ids(functions, &self.globals);
+        self.globals.retain(|global| live.contains(&global.result()));
+        self.annotations.retain(|annotation| live.contains(&annotation.id(0)));
+        live
     }
 
     pub(crate) fn bool_type(&mut self) -> Word {
@@ -77,7 +85,7 @@ impl Emitter {
         self.share(Op::TypeVector, None, vec![Operand::IdRef(element), 2u32.into()])
     }
 
-    fn pointer_type(&mut self, class: StorageClass, pointee: Word) -> Word {
+    pub(crate) fn pointer_type(&mut self, class: StorageClass, pointee: Word) -> Word {
         self.share(Op::TypePointer, None, vec![class.into(), Operand::IdRef(pointee)])
     }
 
@@ -197,4 +205,16 @@ impl Emitter {
         let block = self.op(Op::ConvertUToPtr, block_type, &[address]);
         self.member(class, block, None, ty)
     }
+}
+
+/// The variables that an entry point lists: from SPIR-V 1.4 on `all`, and before only its inputs.
+pub(crate) fn listed_variables(
+    globals: &[Instruction],
+    all: bool,
+) -> impl Iterator<Item = Operand> {
+    let is_input =
+        |global: &Instruction| global.operands.first() == Some(&StorageClass::Input.into());
+    let listed =
+        globals.iter().filter(move |each| each.op() == Op::Variable && (all || is_input(each)));
+    listed.map(|variable| Operand::IdRef(variable.result()))
 }

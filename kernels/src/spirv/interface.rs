@@ -9,7 +9,7 @@ use rspirv::spirv::{BuiltIn, Decoration, ExecutionMode, ExecutionModel, Op, Stor
 use super::constants::{self, Extent, Shape};
 use super::features::Needs;
 use super::ir::{Class, Ir, Numeric, Operands, Type, body, live_ids};
-use super::layout::{Contents, Layout};
+use super::layout::{Contents, Layout, Number};
 use super::pointers::{self, Pointers};
 use crate::Result;
 
@@ -49,6 +49,8 @@ pub struct BufferUse {
     pub vector_alignment: u32,
     /// If not, only descriptors reach it, and its offset in the argument block must be 0.
     pub any_origin: bool,
+    /// The type of its scalars, if they have one type.
+    pub element: Option<Number>,
 }
 
 impl Interface {
@@ -241,14 +243,17 @@ fn buffer_uses(buffers: &BTreeMap<Word, Buffer>, pointers: &Pointers) -> Vec<Buf
     let mut uses = BTreeMap::new();
     for (id, &Buffer { binding, ref contents }) in buffers {
         let usage = pointers.usage.get(id).copied().unwrap_or_default();
+        let element = contents.numbers.first().copied().filter(|_| contents.numbers.len() == 1);
         let all = uses.entry(binding).or_insert(BufferUse {
             binding,
             writes: false,
             alignment: 1,
             vector_alignment: 1,
             any_origin: true,
+            element,
         });
         all.writes |= usage.writes;
+        all.element = element.filter(|_| all.element == element);
         all.alignment = all.alignment.max(contents.alignment());
         all.vector_alignment =
             all.vector_alignment.max(contents.vector_alignment).max(all.alignment);

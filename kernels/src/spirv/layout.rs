@@ -1,6 +1,7 @@
 //! Where the parts of a value lie in a buffer or in the scalar block.
 
 use rspirv::spirv::{Decoration, Word};
+use smallvec::SmallVec;
 
 use super::ir::{Ir, Type};
 use crate::Result;
@@ -16,6 +17,14 @@ pub(super) struct Layout {
     row_major: bool,
 }
 
+/// The type of a scalar, with its bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Number {
+    Unsigned(u32),
+    Signed(u32),
+    Float(u32),
+}
+
 /// What a block holds.
 #[derive(Default)]
 pub(super) struct Contents {
@@ -23,6 +32,8 @@ pub(super) struct Contents {
     pub bytes: Option<u64>,
     /// The sizes of its scalars in bytes, which are powers of two, ORed together.
     pub scalar_sizes: u32,
+    /// The distinct types of its scalars.
+    pub numbers: SmallVec<[Number; 2]>,
     /// The largest alignment that a load of one of its vectors can profit from.
     pub vector_alignment: u32,
     /// Some offset or stride is no multiple of the size of the scalars that it leads to.
@@ -91,6 +102,11 @@ impl Layout {
             Type::Int { bits, .. } | Type::Float { bits } => {
                 whole.bytes = Some(u64::from(bits / 8));
                 whole.scalar_sizes = bits / 8;
+                whole.numbers.push(match *ir.ty(self.ty) {
+                    Type::Int { signed: true, .. } => Number::Signed(bits),
+                    Type::Int { .. } => Number::Unsigned(bits),
+                    _ => Number::Float(bits),
+                });
             }
             Type::Struct(ref members) => {
                 for index in 0..members.len() as u32 {
@@ -127,6 +143,8 @@ impl Contents {
         self.bytes = self.bytes.zip(end).map(|(bytes, end)| bytes.max(end));
         self.misaligned |= part.misaligned || !step.is_multiple_of(part.alignment());
         self.scalar_sizes |= part.scalar_sizes;
+        self.numbers.retain(|number| !part.numbers.contains(number));
+        self.numbers.extend(part.numbers);
         self.vector_alignment = self.vector_alignment.max(part.vector_alignment);
         self.coherent |= part.coherent;
         self.volatile |= part.volatile;

@@ -22,6 +22,7 @@ use std::sync::Arc;
 
 pub use constants::Shape;
 pub use interface::{BufferUse, Interface};
+pub use layout::Number;
 
 use crate::Result;
 
@@ -35,6 +36,22 @@ pub enum Access {
     /// As `Descriptors`, and the argument block holds the 32-bit byte offset of each buffer's
     /// index 0 from the start of its descriptor.
     OffsetDescriptors,
+}
+
+impl Access {
+    /// The bytes that one buffer takes in the argument block.
+    pub(crate) fn entry_bytes(self) -> u32 {
+        match self {
+            Self::Addresses => 8,
+            Self::OffsetDescriptors => 4,
+            Self::Descriptors => 0,
+        }
+    }
+}
+
+/// The size of an argument block.
+pub fn argument_bytes(buffers: usize, access: Access, scalar_bytes: usize) -> usize {
+    (buffers * access.entry_bytes() as usize).next_multiple_of(8) + scalar_bytes.next_multiple_of(4)
 }
 
 /// What [`Module::rewrite`] is to make of a kernel.

@@ -3,14 +3,19 @@
 use super::submit::Garbage;
 use super::{Device, Locked, State};
 use crate::abi::{MaarBinding, MaarKernel, MaarParameter, MaarProgram};
-use crate::{Backend, Bound, Code, Dispatch, Error, PipelineId, Place, Result, Signature};
+use crate::{
+    Backend, Bound, Code, Dispatch, Error, Geometry, PipelineId, Place, Result, Signature,
+};
 use parking_lot::MutexGuard;
 use smallvec::SmallVec;
 use std::sync::Arc;
 
 /// A kernel keeps this many pipelines, and drops the one unused for longest.
 const MOST_PIPELINES: usize = 64;
+/// A grid is split into at most this many dispatches, which is enough for any that CUDA takes.
+const MOST_PARTS: u32 = 1 << 16;
 
+#[derive(Clone, Copy)]
 pub(crate) struct Launch<'a> {
     pub(crate) kernel: MaarKernel,
     pub(crate) bindings: &'a [MaarBinding],
@@ -43,6 +48,7 @@ struct Pipeline {
     /// For SPIR-V, where the code decides it.
     workgroup: Option<[u32; 3]>,
     spill_bytes: u64,
+    reports: bool,
 }
 
 impl<B: Backend> Device<B> {
@@ -88,6 +94,37 @@ impl<B: Backend> Device<B> {
 
     #[inline]
     pub(crate) fn run(&self, launch: &Launch) -> Result<()> {
+        self.run_part(launch, None)
+    }
+
+    /// Runs a translated kernel's grid in parts that the device takes.
+    #[cold]
+    fn run_split(&self, launch: &Launch, refusal: Error) -> Result<()> {
+        let limits = self.backend.description().limits.grid;
+        let counts = [0, 1, 2].map(|axis| launch.grid[axis].div_ceil(limits[axis]));
+        let parts = counts.iter().try_fold(1u32, |parts, &count| parts.checked_mul(count));
+        if parts.is_none_or(|parts| parts > MOST_PARTS)
+            || launch.grid.iter().any(|&n| n > i32::MAX as u32)
+        {
+            return Err(refusal);
+        }
+        (0..parts.unwrap_or(0)).try_for_each(|part| {
+            let place =
+                [part % counts[0], part / counts[0] % counts[1], part / counts[0] / counts[1]];
+            let first = [0, 1, 2].map(|axis| place[axis] * limits[axis]);
+            let grid = [0, 1, 2].map(|axis| limits[axis].min(launch.grid[axis] - first[axis]));
+            let mut scalars = launch.scalars.to_vec();
+            scalars.resize(scalars.len().next_multiple_of(4), 0);
+            scalars.extend(
+                [first, launch.grid].as_flattened().iter().flat_map(|word| word.to_ne_bytes()),
+            );
+            self.run_part(&Launch { grid, ..*launch }, Some(&scalars))
+        })
+    }
+
+    /// A part of a split launch comes with scalars of its own.
+    #[inline]
+    fn run_part(&self, launch: &Launch, part: Option<&[u8]>) -> Result<()> {
         let mut state = self.lock_to_record()?;
         // Compiling and waiting release the lock, after which all is looked up afresh.
         let (pipeline, wrong, spill) = loop {
@@ -97,19 +134,23 @@ impl<B: Backend> Device<B> {
             }
             let State { kernels, bound, .. } = &mut *state;
             let kernel = kernels.get_mut(launch.kernel)?;
-            kernel.signature.check_grid(launch.grid, self.backend.description())?;
-            let variant = self.backend.variant(&kernel.inner, &kernel.signature, bound)?;
+            let (signature, device) = (&kernel.signature, self.backend.description());
+            if let Err(refusal) = signature.check_grid(launch.grid, device) {
+                let splits = signature.ptx.is_some();
+                drop(state);
+                return if splits { self.run_split(launch, refusal) } else { Err(refusal) };
+            }
+            let Launch { workgroup, shared_bytes, .. } = *launch;
+            if signature.interface.is_none() {
+                signature.check_workgroup(workgroup, shared_bytes.into(), device)?;
+            }
+            let geometry = Geometry { workgroup, shared_bytes, split: part.is_some() };
+            let variant = self.backend.variant(&kernel.inner, signature, bound, &geometry)?;
             let Some(pipeline) = kernel.pipeline(variant, launch.constants) else {
                 self.compile(&mut state, launch, variant)?;
                 continue;
             };
             if pipeline.workgroup.is_none() {
-                kernel.signature.check_workgroup(
-                    launch.workgroup,
-                    launch.shared_bytes.into(),
-                    self.backend.description(),
-                )?;
-                let Launch { workgroup, shared_bytes, .. } = *launch;
                 self.backend.admit(&kernel.inner, &kernel.signature, workgroup, shared_bytes)?;
             }
             let wrong = kernel.wrong;
@@ -122,8 +163,13 @@ impl<B: Backend> Device<B> {
         };
 
         let state = &mut *state;
+        if pipeline.reports {
+            let signature = Arc::clone(&state.kernels.get(launch.kernel)?.signature);
+            let report = self.watch(state, signature)?;
+            state.bound.push(report);
+        }
         let mut shared = false;
-        for i in 0..state.bound.len() {
+        for i in 0..state.bound_allocations.len() {
             shared |= state.touch(state.bound_allocations[i], state.bound[i].writes);
         }
         let dispatch = Dispatch {
@@ -135,7 +181,7 @@ impl<B: Backend> Device<B> {
             bindings: 0..0,
             scalars: 0..0,
         };
-        state.scheduler.dispatch(dispatch, &state.bound, launch.scalars, shared);
+        state.scheduler.dispatch(dispatch, &state.bound, part.unwrap_or(launch.scalars), shared);
         state.counters.dispatches += 1;
         if wrong {
             state.spoil_result(shared);
@@ -173,6 +219,7 @@ impl<B: Backend> Device<B> {
         state.check_not_lost()?;
         let state = &mut **state;
         state.counters.compilations += 1;
+        state.counters.translations += u64::from(compiled.translated);
         state.novel_until = state.novel_until.max(state.scheduler.open_ticket());
         crate::process::stop_first_at_exit();
         let kernel = state.kernels.get_mut(launch.kernel)?;
@@ -181,7 +228,8 @@ impl<B: Backend> Device<B> {
             let id = PipelineId(
                 self.resources.write().pipelines.insert((compiled.pipeline, signature)) as u32,
             );
-            let pipeline = Pipeline { id, workgroup, spill_bytes: compiled.spill_bytes };
+            let (spill_bytes, reports) = (compiled.spill_bytes, compiled.reports);
+            let pipeline = Pipeline { id, workgroup, spill_bytes, reports };
             kernel.pipelines.insert(0, (variant, launch.constants.into(), pipeline));
             if kernel.pipelines.len() > MOST_PIPELINES {
                 let (_, _, oldest) = kernel.pipelines.remove(MOST_PIPELINES);

@@ -8,6 +8,7 @@ mod launch;
 mod memory;
 mod native;
 mod observe;
+mod reports;
 mod submit;
 mod timer;
 mod transfer;
@@ -76,6 +77,7 @@ struct State<B: Backend> {
     bound: Vec<Bound>,
     bound_allocations: Vec<usize>,
 
+    reports: reports::Reports,
     observers: observe::Observers,
     /// What is destroyed when its ticket is complete.
     garbage: Vec<(Ticket, submit::Garbage<B>)>,
@@ -119,6 +121,7 @@ impl<B: Backend> Device<B> {
             programs: Table::new("program"),
             bound: Vec::new(),
             bound_allocations: Vec::new(),
+            reports: Default::default(),
             observers: observe::Observers::default(),
             garbage: Vec::new(),
             resources: Arc::clone(&resources),

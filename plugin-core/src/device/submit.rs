@@ -35,7 +35,8 @@ impl<B: Backend> Device<B> {
                 "there is no ticket {ticket}; the last is {last}"
             )));
         }
-        self.wait_submitted(&mut state, ticket, timeout)
+        self.wait_submitted(&mut state, ticket, timeout)?;
+        self.tell_faults(&mut state)
     }
 
     /// Finishes all work before a close or the exit, where no caller could hear of a failure.

@@ -55,7 +55,7 @@ impl<B: Backend> Device<B> {
             self.download(state, source, target, &region)
         })?;
         state.counters.downloaded_bytes += region.bytes();
-        Ok(())
+        self.tell_faults(&mut state)
     }
 
     pub(crate) fn copy(

@@ -42,8 +42,9 @@ impl Capabilities {
             ($($path:ident),*) => { [$(self.paths.$path.then_some(stringify!($path))),*] };
         }
         let all = names! {
-            addresses, coherent_readback, copy_kernel, cpu_tuning, handover, host_import,
-            mapped_memory, pipeline_cache, push_descriptors, reuse, timeline
+            addresses, coherent_readback, copy_kernel, cpu_tuning, float_atomics, handover,
+            host_import, mapped_memory, narrow_types, pipeline_cache, push_descriptors, reuse,
+            shared_layout, subgroups, timeline
         };
         all.into_iter().flatten().collect::<Vec<_>>().join(",")
     }
@@ -58,7 +59,8 @@ impl Capabilities {
             self.mappable_type().is_some_and(|f| f.contains(vk::MemoryPropertyFlags::HOST_CACHED));
         Description {
             name: text(properties.device_name_as_c_str()),
-            formats: vec![abi::MAAR_FORMAT_SPIRV],
+            formats: vec![abi::MAAR_FORMAT_SPIRV, abi::MAAR_FORMAT_PTX],
+            translates_ptx: true,
             spirv_version: (
                 1,
                 if minor >= 3 {

@@ -1,6 +1,7 @@
 //! What a physical device offers, and which of it the plugin uses.
 
 mod describe;
+mod translation;
 
 use crate::instance::{Instance, no_driver};
 use ash::{ext, khr, vk};
@@ -21,6 +22,10 @@ pub(crate) struct Features {
     dot_product: vk::PhysicalDeviceShaderIntegerDotProductFeatures<'static>,
     zero_shared: vk::PhysicalDeviceZeroInitializeWorkgroupMemoryFeatures<'static>,
     matrices: vk::PhysicalDeviceCooperativeMatrixFeaturesKHR<'static>,
+    shared_layout: vk::PhysicalDeviceWorkgroupMemoryExplicitLayoutFeaturesKHR<'static>,
+    float_atomics: vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT<'static>,
+    subgroup_sizes: vk::PhysicalDeviceSubgroupSizeControlFeatures<'static>,
+    reconvergence: vk::PhysicalDeviceShaderSubgroupUniformControlFlowFeaturesKHR<'static>,
     timeline: vk::PhysicalDeviceTimelineSemaphoreFeatures<'static>,
     addresses: vk::PhysicalDeviceBufferDeviceAddressFeatures<'static>,
 }
@@ -42,6 +47,11 @@ pub(crate) struct Paths {
     pub(crate) push_descriptors: bool,
     pub(crate) reuse: bool,
     pub(crate) timeline: bool,
+    // These four concern translated kernels alone.
+    pub(crate) float_atomics: bool,
+    pub(crate) narrow_types: bool,
+    pub(crate) shared_layout: bool,
+    pub(crate) subgroups: bool,
 }
 
 pub(crate) struct Capabilities {
@@ -57,6 +67,8 @@ pub(crate) struct Capabilities {
     pub(crate) import_alignment: u64,
     max_allocation: u64,
     subgroup: (u32, vk::SubgroupFeatureFlags),
+    subgroup_sizes: vk::PhysicalDeviceSubgroupSizeControlProperties<'static>,
+    float_controls: vk::PhysicalDeviceFloatControlsProperties<'static>,
     driver: (String, String),
     pub(crate) uuid: [u8; 16],
     pub(crate) driver_uuid: [u8; 16],
@@ -64,7 +76,7 @@ pub(crate) struct Capabilities {
 
 const NEVER: u32 = u32::MAX;
 /// Extensions behind `Features`, with the version that made each a part of Vulkan.
-const FEATURE_EXTENSIONS: [(&CStr, u32); 8] = [
+const FEATURE_EXTENSIONS: [(&CStr, u32); 12] = [
     (khr::_8bit_storage::NAME, vk::API_VERSION_1_2),
     (khr::shader_float16_int8::NAME, vk::API_VERSION_1_2),
     (khr::shader_atomic_int64::NAME, vk::API_VERSION_1_2),
@@ -73,6 +85,10 @@ const FEATURE_EXTENSIONS: [(&CStr, u32); 8] = [
     (khr::shader_integer_dot_product::NAME, vk::API_VERSION_1_3),
     (khr::zero_initialize_workgroup_memory::NAME, vk::API_VERSION_1_3),
     (khr::cooperative_matrix::NAME, NEVER),
+    (khr::workgroup_memory_explicit_layout::NAME, NEVER),
+    (ext::shader_atomic_float::NAME, NEVER),
+    (ext::subgroup_size_control::NAME, vk::API_VERSION_1_3),
+    (khr::shader_subgroup_uniform_control_flow::NAME, NEVER),
 ];
 
 impl Capabilities {
@@ -125,6 +141,8 @@ impl Capabilities {
             import_alignment: 0,
             max_allocation: 0,
             subgroup: Default::default(),
+            subgroup_sizes: Default::default(),
+            float_controls: Default::default(),
             driver: Default::default(),
             uuid: [0; 16],
             driver_uuid: [0; 16],
@@ -147,6 +165,7 @@ impl Capabilities {
         let mut driver = vk::PhysicalDeviceDriverProperties::default();
         let mut push = vk::PhysicalDevicePushDescriptorPropertiesKHR::default();
         let mut import = vk::PhysicalDeviceExternalMemoryHostPropertiesEXT::default();
+        let (mut sizes, mut floats) = (self.subgroup_sizes, self.float_controls);
         let mut all = vk::PhysicalDeviceProperties2::default();
         all = all.push_next(&mut subgroup).push_next(&mut id).push_next(&mut allocation);
         if self.version >= vk::API_VERSION_1_3 {
@@ -154,6 +173,12 @@ impl Capabilities {
         }
         if self.version >= vk::API_VERSION_1_2 || self.has(khr::driver_properties::NAME) {
             all = all.push_next(&mut driver);
+        }
+        if self.version >= vk::API_VERSION_1_2 {
+            all = all.push_next(&mut floats);
+        }
+        if self.version >= vk::API_VERSION_1_3 || self.has(ext::subgroup_size_control::NAME) {
+            all = all.push_next(&mut sizes);
         }
         if self.has(khr::push_descriptor::NAME) {
             all = all.push_next(&mut push);
@@ -163,6 +188,7 @@ impl Capabilities {
         }
         // SAFETY: the chain holds only structs that the device knows.
         unsafe { instance.get_physical_device_properties2(self.physical, &mut all) };
+        (self.subgroup_sizes, self.float_controls) = (sizes, floats);
         self.max_push_descriptors = push.max_push_descriptors;
         self.import_alignment = import.min_imported_host_pointer_alignment;
         self.max_allocation = allocation.max_memory_allocation_size.min(buffer.max_buffer_size);
@@ -216,6 +242,8 @@ impl Capabilities {
             storage16 if true, pointers if true, storage8 if knows[0], small_types if knows[1],
             atomics if knows[2], memory_model if knows[3], subgroup_types if knows[4],
             dot_product if knows[5], zero_shared if knows[6], matrices if knows[7],
+            shared_layout if knows[8], float_atomics if knows[9], subgroup_sizes if knows[10],
+            reconvergence if knows[11],
             timeline if modern, addresses if modern
         }
         work(chain)
@@ -245,6 +273,10 @@ impl Capabilities {
             mapped_memory: settings.allows("mapped_memory")? && self.mappable_type().is_some(),
             pipeline_cache: settings.allows("pipeline_cache")?,
             reuse: settings.allows("reuse")?,
+            float_atomics: optional("float_atomics", self.has(ext::shader_atomic_float::NAME))?,
+            narrow_types: settings.allows("narrow_types")?,
+            shared_layout: optional("shared_layout", self.has_shared_layout())?,
+            subgroups: optional("subgroups", self.shuffles())?,
         };
         // Left off when unused, so that the validation layer checks the fallbacks.
         self.features.addresses.buffer_device_address = self.paths.addresses.into();

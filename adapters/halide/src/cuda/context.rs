@@ -1,13 +1,12 @@
 //! The application's own context and stream, and Maar's for an application that asks.
 
-use super::{SERVICE, order};
-use crate::abi::{Code, UserContext};
-use crate::api::Lease;
-use crate::devices::{MOST_DEVICES, Open, Which, seat_of};
-use crate::error::{Result, bail};
-use crate::front::Call;
-use crate::jit;
-use crate::loader::{Address, Library, function};
+use super::order;
+use crate::abi::error::{Result, bail};
+use crate::abi::jit;
+use crate::abi::loader::{Address, Library, function};
+use crate::abi::types::{Code, UserContext};
+use crate::services::call::Call;
+use crate::services::devices::{Lease, MOST_DEVICES, Open, Which, seat_of};
 use maar_plugin_abi::MaarNativeDevice;
 use parking_lot::Mutex;
 use std::ffi::{CStr, c_int, c_void};
@@ -16,14 +15,14 @@ use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::sync::{Once, OnceLock};
 
 /// A `CUcontext` or a `CUstream`, on a 64-bit machine.
-pub(super) type Handle = u64;
+pub(crate) type Handle = u64;
 
 const DEFAULT_STREAM: Handle = 0;
 /// `CU_STREAM_PER_THREAD`, which names another stream on each thread.
 const PER_THREAD_STREAM: Handle = 2;
 
 #[derive(Clone, Copy)]
-pub(super) enum Hook {
+pub(crate) enum Hook {
     Acquire,
     Release,
     Stream,
@@ -37,7 +36,7 @@ const NAMES: [&CStr; 3] =
     [c"halide_cuda_acquire_context", c"halide_cuda_release_context", c"halide_cuda_get_stream"];
 
 /// Only Halide's own runtime defines it.
-pub(super) const RUN: &CStr = c"halide_cuda_run";
+pub(crate) const RUN: &CStr = c"halide_cuda_run";
 
 /// The application's own definitions of those names.
 static DEFINED: [AtomicPtr<c_void>; 3] = [const { AtomicPtr::new(std::ptr::null_mut()) }; 3];
@@ -45,7 +44,7 @@ static DEFINED: [AtomicPtr<c_void>; 3] = [const { AtomicPtr::new(std::ptr::null_
 static SET: [AtomicPtr<c_void>; 3] = [const { AtomicPtr::new(std::ptr::null_mut()) }; 3];
 
 /// Replaces a handler, where `None` stands for the default.
-pub(super) fn set_handler(hook: Hook, handler: Option<Address>) -> Option<Address> {
+pub(crate) fn set_handler(hook: Hook, handler: Option<Address>) -> Option<Address> {
     let handler = handler.map_or(std::ptr::null_mut(), Address::as_ptr);
     Address::new(SET[hook as usize].swap(handler, Release))
 }
@@ -53,7 +52,7 @@ pub(super) fn set_handler(hook: Hook, handler: Option<Address>) -> Option<Addres
 /// Looks for the application's definitions in a library, unless they are those of Halide's own
 /// runtime. A Python extension keeps its symbols to itself, so the global ones are not enough.
 #[cold]
-pub(super) fn find_definitions(library: Library) {
+pub(crate) fn find_definitions(library: Library) {
     if library.foreign_symbol(RUN).is_none() {
         for (name, slot) in NAMES.into_iter().zip(&DEFINED) {
             library.foreign_symbol(name).inspect(|address| slot.store(address.as_ptr(), Release));
@@ -118,13 +117,13 @@ impl Handlers {
 }
 
 #[inline]
-pub(super) fn is_leased(call: &Call) -> bool {
+pub(crate) fn is_leased(call: &Call) -> bool {
     Handlers::of(call).any()
 }
 
 /// The lease's queue is always the default stream, so that a context has one device.
-pub(super) fn lease(call: &Call, create: bool) -> Result<Lease> {
-    order::note_sharing("it has handlers for the context or the stream");
+pub(crate) fn lease(call: &Call, create: bool) -> Result<Lease> {
+    order::note_sharing(call, "it has handlers for the context or the stream");
     let mut context = 0;
     // SAFETY: the result is writable.
     match unsafe { Handlers::of(call).acquire(call, &mut context, create) } {
@@ -140,14 +139,14 @@ pub(super) fn lease(call: &Call, create: bool) -> Result<Lease> {
     Ok(Lease { native: MaarNativeDevice { size, device: context, ..Default::default() }, token: 0 })
 }
 
-pub(super) fn end_lease(call: &Call) {
+pub(crate) fn end_lease(call: &Call) {
     Handlers::of(call).release(call);
 }
 
 /// The call's device, once the call's stream follows all earlier work on it. A failure is left for
 /// the next call to meet again.
 #[inline]
-pub(super) fn ordered_device(call: &Call) -> Option<u64> {
+pub(crate) fn ordered_device(call: &Call) -> Option<u64> {
     match is_leased(call) || STREAMS_CHANGE.load(Relaxed) {
         true => enter(call, Which::Current, true, |open| Ok(open.serial)).ok(),
         false => call.opened_device(),
@@ -157,7 +156,7 @@ pub(super) fn ordered_device(call: &Call) -> Option<u64> {
 /// The primary context of the device that a call asks for. Without `create`, it may be 0.
 fn own_context(call: &Call, create: bool) -> Result<Handle> {
     let serial = if create { Some(call.own_device()?) } else { call.opened_device() };
-    serial.map_or(Ok(0), |serial| SERVICE.devices.publish(serial))
+    serial.map_or(Ok(0), |serial| call.devices().publish(serial))
 }
 
 /// The serial number of each seat's device, and the stream that it was last given. The lock keeps
@@ -181,15 +180,15 @@ pub(crate) fn enter<T>(
             Which::Current => call.own_device()?,
             Which::Serial(serial) => serial,
         };
-        return on_stream(serial, DEFAULT_STREAM, batched, body);
+        return on_stream(call, serial, DEFAULT_STREAM, batched, body);
     }
     call.leasing(true, |lease| {
         let (context, mut stream) = (lease.native.device, DEFAULT_STREAM);
         let serial = match (context, which) {
             // Handlers give none when they get no user context, as from a buffer's own methods.
-            (0, Which::Serial(serial)) => return on_stream(serial, stream, batched, body),
+            (0, Which::Serial(serial)) => return on_stream(call, serial, stream, batched, body),
             (0, _) => bail!("the application's halide_cuda_acquire_context gave a null context"),
-            _ => SERVICE.devices.leased(lease).map_or_else(|| meet(call, lease), Ok)?,
+            _ => call.devices().leased(lease).map_or_else(|| meet(call, lease), Ok)?,
         };
         let status = handlers.0[Hook::Stream as usize].map_or(0, |_| {
             // SAFETY: the result is writable.
@@ -198,7 +197,7 @@ pub(crate) fn enter<T>(
         if status != 0 {
             bail!("the application's halide_cuda_get_stream failed with code {status}");
         }
-        on_stream(serial, stream, batched, body)
+        on_stream(call, serial, stream, batched, body)
     })
 }
 
@@ -227,14 +226,15 @@ fn meet(call: &Call, lease: &Lease) -> Result<u64> {
     // Handlers need not lock, so two threads may come with the same context.
     static MEETING: Mutex<()> = Mutex::new(());
     let _meeting = MEETING.lock();
-    for serial in SERVICE.devices.serials() {
-        _ = SERVICE.devices.publish(serial);
+    for serial in call.devices().serials() {
+        _ = call.devices().publish(serial);
     }
-    SERVICE.devices.leased(lease).map_or_else(|| call.adopt(lease), Ok)
+    call.devices().leased(lease).map_or_else(|| call.adopt(lease), Ok)
 }
 
 #[inline]
 fn on_stream<T>(
+    call: &Call,
     serial: u64,
     stream: Handle,
     batched: bool,
@@ -243,7 +243,7 @@ fn on_stream<T>(
     if stream != DEFAULT_STREAM && !STREAMS_CHANGE.load(Relaxed) {
         STREAMS_CHANGE.store(true, Relaxed);
     }
-    SERVICE.devices.enter(serial, |open| {
+    call.devices().enter(serial, |open| {
         let mut last = STREAMS_CHANGE.load(Relaxed).then(|| STREAMS[seat_of(serial)].lock());
         // SAFETY: Halide's contract has the stream belong to the context, and outlive the call.
         let set_queue = || unsafe { open.device.set_queue(stream) };
@@ -270,55 +270,55 @@ fn on_stream<T>(
 // pointers are null, or as Halide's headers ask.
 
 /// Whoever asks for the context, the stream or an address is about to use the stream.
-pub(super) fn hand_over(evidence: &str) -> Result<()> {
-    order::note_sharing(evidence);
-    order::flush_all()
+pub(crate) fn hand_over(call: &Call, evidence: &str) -> Result<()> {
+    order::note_sharing(call, evidence);
+    order::flush_all(call)
 }
 
-pub(super) unsafe fn acquire(call: Call, context: *mut Handle, create: bool) -> c_int {
+pub(crate) unsafe fn acquire(call: Call, context: *mut Handle, create: bool) -> c_int {
     // SAFETY: see above.
     unsafe {
         match Handlers::chosen(&call).acquire(&call, context, create) {
-            Some(0) => call.serve(Code::Generic, || hand_over("it acquired the context")),
+            Some(0) => call.serve(Code::Generic, || hand_over(&call, "it acquired the context")),
             Some(status) => status,
             None => default_acquire(call, context, create),
         }
     }
 }
 
-pub(super) unsafe fn default_acquire(call: Call, context: *mut Handle, create: bool) -> c_int {
+pub(crate) unsafe fn default_acquire(call: Call, context: *mut Handle, create: bool) -> c_int {
     call.serve(Code::Generic, || {
         // SAFETY: see above.
         let Some(context) = (unsafe { context.as_mut() }) else { bail!("the result is null") };
         *context = own_context(&call, create)?;
-        hand_over("it acquired the context")
+        hand_over(&call, "it acquired the context")
     })
 }
 
-pub(super) unsafe fn release(call: Call) -> c_int {
+pub(crate) unsafe fn release(call: Call) -> c_int {
     Handlers::chosen(&call).release(&call)
 }
 
-pub(super) unsafe fn default_release(_: Call) -> c_int {
+pub(crate) unsafe fn default_release(_: Call) -> c_int {
     0
 }
 
-pub(super) unsafe fn stream(call: Call, context: Handle, stream: *mut Handle) -> c_int {
+pub(crate) unsafe fn stream(call: Call, context: Handle, stream: *mut Handle) -> c_int {
     // SAFETY: see above.
     unsafe {
         match Handlers::chosen(&call).stream(&call, context, stream) {
-            Some(0) => call.serve(Code::Generic, || hand_over("it asked for the stream")),
+            Some(0) => call.serve(Code::Generic, || hand_over(&call, "it asked for the stream")),
             Some(status) => status,
             None => default_stream(call, context, stream),
         }
     }
 }
 
-pub(super) unsafe fn default_stream(call: Call, _: Handle, stream: *mut Handle) -> c_int {
+pub(crate) unsafe fn default_stream(call: Call, _: Handle, stream: *mut Handle) -> c_int {
     call.serve(Code::Generic, || {
         // SAFETY: see above.
         let Some(stream) = (unsafe { stream.as_mut() }) else { bail!("the result is null") };
         *stream = DEFAULT_STREAM;
-        hand_over("it asked for the stream")
+        hand_over(&call, "it asked for the stream")
     })
 }

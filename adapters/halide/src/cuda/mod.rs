@@ -3,39 +3,27 @@
 //! It differs from Vulkan in two ways. A buffer's `device` field is a real address ([`pointers`]),
 //! and other code in the process may use that address on a stream at any time ([`order`]).
 
-mod context;
-mod exports;
-mod kernels;
-mod order;
+mod allocations;
+pub(crate) mod context;
+pub(crate) mod order;
 mod pointers;
 
-pub(crate) use context::enter;
-pub(crate) use kernels::launch;
-pub(crate) use pointers::Loans;
-
-use crate::abi::{Code, HalideBuffer, UserContext};
-use crate::api::{Api, Freeing, Lease, Memory, Service, Settings};
-use crate::devices::Which;
-use crate::error::{Result, bail};
-use crate::front::Call;
-use crate::module::Module;
+use crate::abi::error::{Result, bail};
+use crate::abi::types::{Code, HalideBuffer, UserContext};
+use crate::services::call::{Api, Call, Freeing, Service, Work};
+use crate::services::devices::{Lease, Which};
+use crate::services::memory::Memory;
+use crate::services::module::Module;
+use crate::services::ptx;
+use crate::services::settings::{Route, Settings, environment};
 use maar_host::{Buffer, Device, Properties, Session};
-use std::ffi::c_void;
 
 pub(crate) static SERVICE: Service = Service::new(&Cuda);
 
 struct Cuda;
 
-impl Call {
-    /// For entering a device and launching, which are too hot to go through [`Api`].
-    #[inline]
-    pub(crate) fn is_cuda(&self) -> bool {
-        std::ptr::eq(self.front.service, &SERVICE)
-    }
-}
-
 impl Api for Cuda {
-    fn name(&self) -> &'static str {
+    fn plugin(&self) -> &'static str {
         "cuda"
     }
 
@@ -43,17 +31,20 @@ impl Api for Cuda {
         "CUDA"
     }
 
-    fn jit_symbols(&self) -> Vec<(&'static str, *const c_void)> {
-        exports::jit_symbols()
+    fn advice(&self) -> &'static str {
+        " To run the cuda target on another GPU, or on none, use `maar run --cuda-on vulkan` or \
+         MAAR_CUDA_ON=vulkan."
     }
 
     fn parse(&self, source: &[u8]) -> Result<Module> {
-        kernels::parse(source)
+        ptx::parse(source)
     }
 
-    fn configure(&self, _: UserContext, _: &Session) -> Result<Settings> {
-        order::configure()?;
-        let Some(text) = crate::environment("HL_CUDA_JIT_MAX_REGISTERS") else {
+    fn configure(&self, call: &Call, _: &Session) -> Result<Settings> {
+        // A route that makes no sense leads here, where it can be reported.
+        Route::chosen()?;
+        order::configure(call)?;
+        let Some(text) = environment("HL_CUDA_JIT_MAX_REGISTERS") else {
             return Ok(Settings::new());
         };
         match text.parse::<u32>() {
@@ -70,8 +61,30 @@ impl Api for Cuda {
         Ok((0..devices.len()).rev().max_by_key(cores).unwrap_or(0))
     }
 
-    fn capability_property(&self) -> &'static str {
-        "compute_capability"
+    fn capability(&self, device: &Properties) -> (u32, u32) {
+        device.version("compute_capability")
+    }
+
+    fn target(&self, device: &Properties) -> String {
+        maar_kernels::halide::cuda_target(self.capability(device))
+    }
+
+    fn enter(&self, call: &Call, which: Which, batched: bool, body: Work) -> Result<()> {
+        context::enter(call, which, batched, body)
+    }
+
+    fn place_launch(
+        &self,
+        call: &Call,
+        memories: &[Memory],
+        first_call: bool,
+    ) -> Result<(Which, bool)> {
+        if memories.iter().any(|memory| memory.wrapped) {
+            order::note_sharing(call, "it passed a pointer of its own");
+        }
+        let which =
+            memories.iter().find(|memory| !memory.wrapped).map_or(Which::Current, Memory::which);
+        Ok((which, order::may_hold_back(call, first_call)))
     }
 
     fn is_leased(&self, call: &Call) -> bool {
@@ -100,20 +113,20 @@ impl Api for Cuda {
     }
 
     fn remember(&self, memory: Memory) -> u64 {
-        pointers::remember(memory)
+        allocations::remember(memory)
     }
 
-    fn recall(&self, buffer: &HalideBuffer) -> Option<Memory> {
-        pointers::recall(buffer)
+    fn recall(&self, call: &Call, buffer: &HalideBuffer) -> Option<Memory> {
+        allocations::recall(call.devices(), buffer)
     }
 
     fn forget(&self, field: u64) -> Option<Memory> {
-        pointers::forget(field)
+        allocations::forget(field)
     }
 
     /// It needs no stream, and a destructor has no user context for the handlers.
-    fn freeing(&self, _: &Call, serial: u64, body: Freeing) -> Result<bool> {
-        SERVICE.devices.enter(serial, body)
+    fn freeing(&self, call: &Call, serial: u64, body: Freeing) -> Result<bool> {
+        call.devices().enter(serial, body)
     }
 
     /// It may be a crop, which can't be told from its parent and must not free it.
@@ -154,7 +167,7 @@ impl Api for Cuda {
 
     /// Halide's own runtime frees the memory of all contexts, and asks for none.
     fn trim(&self, call: &Call) -> Result<()> {
-        call.on_each_device(|serial| SERVICE.devices.enter(serial, |open| open.device.trim()))
+        call.on_each_device(|serial| call.devices().enter(serial, |open| open.device.trim()))
     }
 
     fn leased_properties(&self, call: &Call) -> Result<Option<Properties>> {
@@ -164,6 +177,6 @@ impl Api for Cuda {
 
     /// The application counts on finding the work on its stream, so it must hear of a failure.
     fn finish_pipeline(&self, call: &Call) {
-        call.serve(Code::Run, order::finish_pipeline);
+        call.serve(Code::Run, || order::finish_pipeline(call));
     }
 }

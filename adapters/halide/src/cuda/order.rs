@@ -5,11 +5,11 @@
 //! But Halide gives no sign before it calls an extern stage, which may use the buffers on the
 //! stream. So launches are held back only while nothing suggests that other code uses CUDA.
 
-use super::{SERVICE, pointers};
-use crate::devices::Which;
-use crate::error::{Result, bail};
-use crate::front::Call;
-use crate::loader::{Address, Library, function};
+use super::allocations;
+use crate::abi::error::{Result, bail};
+use crate::abi::loader::{Address, Library, function};
+use crate::services::call::Call;
+use crate::services::devices::Which;
 use maar_plugin_abi::MAAR_DEVICE_LOST;
 use std::ffi::{CStr, c_int};
 use std::sync::atomic::Ordering::Relaxed;
@@ -28,19 +28,19 @@ static BATCH: AtomicU8 = AtomicU8::new(AUTO);
 static SHARED: AtomicBool = AtomicBool::new(false);
 
 /// A function of the driver, if that is loaded.
-pub(super) fn driver_symbol(name: &CStr) -> Option<Address> {
+pub(crate) fn driver_symbol(name: &CStr) -> Option<Address> {
     Library::loaded(DRIVER)?.symbol(name)
 }
 
 /// Runs before Maar loads the driver, and before it opens a device.
-pub(super) fn configure() -> Result<()> {
+pub(super) fn configure(call: &Call) -> Result<()> {
     static FIRST: Once = Once::new();
     FIRST.call_once(|| {
         if Library::loaded(DRIVER).is_some() {
-            note_sharing("it loaded the driver");
+            note_sharing(call, "it loaded the driver");
         }
     });
-    let text = crate::environment("MAAR_CUDA_BATCH").unwrap_or_default();
+    let text = crate::services::settings::environment("MAAR_CUDA_BATCH").unwrap_or_default();
     let batch = match text.to_lowercase().as_str() {
         "" | "auto" => AUTO,
         "always" => ALWAYS,
@@ -58,17 +58,17 @@ pub(super) fn was_shared() -> bool {
 
 /// No call may be inside a device.
 #[inline]
-pub(super) fn note_sharing(evidence: &str) {
+pub(crate) fn note_sharing(call: &Call, evidence: &str) {
     if !was_shared() && !SHARED.swap(true, Relaxed) {
         tracing::info!("the application uses CUDA itself: {evidence}");
-        pointers::share_all();
+        allocations::share_all(call.front.service);
     }
 }
 
 /// As `was_shared`, after a look at this thread. The CUDA runtime leaves its context current, and
 /// Maar leaves none.
 #[inline]
-fn is_shared() -> bool {
+fn is_shared(call: &Call) -> bool {
     type GetCurrent = unsafe extern "C" fn(*mut u64) -> c_int;
     static GET_CURRENT: OnceLock<GetCurrent> = OnceLock::new();
     let find = || {
@@ -84,7 +84,7 @@ fn is_shared() -> bool {
         unsafe { get_current(&mut context) };
     }
     if context != 0 {
-        note_sharing("a context is current on its thread");
+        note_sharing(call, "a context is current on its thread");
     }
     was_shared()
 }
@@ -92,8 +92,8 @@ fn is_shared() -> bool {
 /// Whether a launch may wait for the next. A pipeline's first call gives its extern stages the
 /// chance to show themselves.
 #[inline]
-pub(super) fn may_hold_back(first_call: bool) -> bool {
-    let shared = is_shared();
+pub(super) fn may_hold_back(call: &Call, first_call: bool) -> bool {
+    let shared = is_shared(call);
     match BATCH.load(Relaxed) {
         AUTO => !shared && !first_call,
         batch => batch == ALWAYS,
@@ -102,12 +102,12 @@ pub(super) fn may_hold_back(first_call: bool) -> bool {
 
 /// Puts all work on its stream. A lost device is left for its own next call to report.
 #[inline]
-pub(super) fn flush_all() -> Result<()> {
+pub(super) fn flush_all(call: &Call) -> Result<()> {
     let mut outcome = Ok(());
-    for serial in SERVICE.devices.serials() {
-        if let Err(error) = SERVICE.devices.enter(serial, |open| open.device.flush())
+    for serial in call.devices().serials() {
+        if let Err(error) = call.devices().enter(serial, |open| open.device.flush())
             && error.status != MAAR_DEVICE_LOST
-            && SERVICE.devices.is_open(serial)
+            && call.devices().is_open(serial)
         {
             outcome = Err(error);
         }
@@ -116,14 +116,14 @@ pub(super) fn flush_all() -> Result<()> {
 }
 
 #[inline]
-pub(super) fn finish_pipeline() -> Result<()> {
-    is_shared();
-    flush_all()
+pub(super) fn finish_pipeline(call: &Call) -> Result<()> {
+    is_shared(call);
+    flush_all(call)
 }
 
 /// Waits for the stream, and so also for what other code has put on it.
 pub(super) fn sync(call: &Call, which: Which) -> Result<()> {
-    let shared = is_shared();
+    let shared = is_shared(call);
     let (device, ticket) = call.batched_on(which, |open| {
         if shared || was_shared() {
             open.device.mark()?;

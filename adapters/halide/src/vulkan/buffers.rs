@@ -1,12 +1,12 @@
 //! A buffer's `device` field is a handle, so each crop and each wrapped buffer has its own.
 
-use super::HANDLES;
-use crate::abi::HalideBuffer;
-use crate::api::Memory;
-use crate::devices::Which;
-use crate::error::{Result, bail};
-use crate::front::Call;
-use crate::shape::Shape;
+use super::handles::HANDLES;
+use crate::abi::error::{Result, bail};
+use crate::abi::shape::Shape;
+use crate::abi::types::HalideBuffer;
+use crate::services::call::Call;
+use crate::services::devices::Which;
+use crate::services::memory::Memory;
 use maar_plugin_abi::MaarNativeBuffer;
 
 pub(super) fn view(
@@ -49,7 +49,7 @@ pub(super) fn wrap(call: &Call, buffer: &mut HalideBuffer, handle: u64) -> Resul
 }
 
 /// The `VkBuffer` behind a buffer, with the offset of the buffer's first element.
-pub(super) fn export(call: &Call, buffer: &HalideBuffer) -> Result<MaarNativeBuffer> {
+pub(crate) fn export(call: &Call, buffer: &HalideBuffer) -> Result<MaarNativeBuffer> {
     let memory = call.memory(buffer)?;
     HANDLES.note_alias(buffer.device);
     call.on(Which::Serial(memory.serial), |open| {

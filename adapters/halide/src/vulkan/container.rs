@@ -3,8 +3,8 @@
 //! It is 32-bit words: the number of kernels, the size and name of each, and then for each a header
 //! and a SPIR-V module that holds that one kernel.
 
-use crate::error::{Result, Within, bail, invalid};
-use crate::module::{Constant, Kernel, Module, readable_name};
+use crate::abi::error::{Result, Within, bail, invalid};
+use crate::services::module::{Constant, Kernel, Module, readable_name};
 use maar_kernels::halide::repair;
 use maar_plugin_abi::MAAR_FORMAT_SPIRV;
 

@@ -1,20 +1,19 @@
 //! `halide_vulkan_acquire_context` and `halide_vulkan_release_context`, both ways: the
 //! application's versions lend Maar a device, and Maar's lend its own to the application.
 
-use super::exports::overridden;
-use super::settings::allocation_callbacks;
-use crate::abi::{Code, UserContext};
-use crate::api::Lease;
-use crate::error::{Result, bail};
-use crate::front::Call;
-use crate::loader::function;
+use super::settings::{allocation_callbacks, overridden};
+use crate::abi::error::{Result, bail};
+use crate::abi::loader::function;
+use crate::abi::types::{Code, UserContext};
+use crate::services::call::Call;
+use crate::services::devices::Lease;
 use maar_plugin_abi::MaarNativeDevice;
 use std::ffi::c_int;
 use std::sync::OnceLock;
 
 /// Any Vulkan handle, on a 64-bit machine.
-pub(super) type Handle = u64;
-pub(super) type Out = *mut Handle;
+pub(crate) type Handle = u64;
+pub(crate) type Out = *mut Handle;
 
 pub(super) struct Hooks {
     acquire:
@@ -82,7 +81,7 @@ pub(super) fn release(user_context: UserContext, lease: &Lease) {
 /// # Safety
 /// Each pointer is null or writable.
 #[expect(clippy::too_many_arguments, reason = "Halide's signature")]
-pub(super) unsafe fn lend(
+pub(crate) unsafe fn lend(
     call: Call,
     allocator: Out,
     instance: Out,
@@ -95,7 +94,7 @@ pub(super) unsafe fn lend(
 ) -> c_int {
     call.serve(Code::Generic, || {
         let serial = if create { Some(call.own_device()?) } else { call.opened_device() };
-        let native = serial.map(|serial| call.front.service.devices.borrow_queue(serial));
+        let native = serial.map(|serial| call.devices().borrow_queue(serial));
         let native = native.transpose()?.unwrap_or_default();
         let results = [
             (allocator, 0),
@@ -120,7 +119,7 @@ pub(super) unsafe fn lend(
 
 /// # Safety
 /// The application has stopped using the queue.
-pub(super) unsafe fn take_back(call: Call, _: Handle, _: Handle, _: Handle, _: Handle) -> c_int {
-    call.front.service.devices.give_back();
+pub(crate) unsafe fn take_back(call: Call, _: Handle, _: Handle, _: Handle, _: Handle) -> c_int {
+    call.devices().give_back();
     0
 }

@@ -1,10 +1,12 @@
 //! Generational handles for buffers' `device` fields, with no lock and no steady allocation.
 
-use crate::api::Memory;
-use crate::slots::{Slots, join, next_generation, split};
+use crate::services::memory::Memory;
+use crate::services::slots::{Slots, join, next_generation, split};
 use maar_host::Buffer;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+
+pub(super) static HANDLES: Handles = Handles::new();
 
 #[derive(Default)]
 struct Record {
@@ -111,7 +113,7 @@ mod tests {
     use super::*;
 
     fn memory(bytes: u64) -> Memory {
-        Memory::new(1, Buffer::from_raw(1), crate::shape::Span { bytes, origin: 0 })
+        Memory::new(1, Buffer::from_raw(1), crate::abi::shape::Span { bytes, origin: 0 })
     }
 
     #[test]

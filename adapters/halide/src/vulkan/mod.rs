@@ -1,60 +1,121 @@
-//! Halide's `vulkan` target.
+//! The Vulkan API. It serves Halide's `vulkan` target, and on request its `cuda` target too.
 
-mod buffers;
+pub(crate) mod buffers;
 mod container;
-mod context;
-mod exports;
+pub(crate) mod context;
 mod handles;
-mod settings;
+pub(crate) mod settings;
 
 pub(crate) use container::parse;
 
-use crate::abi::{HalideBuffer, UserContext};
-use crate::api::{Api, Freeing, Lease, Memory, Service, Settings};
-use crate::devices::Which;
-use crate::error::{Result, bail};
-use crate::front::Call;
-use crate::module::Module;
-use handles::Handles;
+use crate::abi::error::{Error, Result, bail};
+use crate::abi::types::{Dirty, HalideBuffer, UserContext};
+use crate::services::call::{Api, Call, Freeing, Service, Work};
+use crate::services::devices::{Lease, Which};
+use crate::services::memory::Memory;
+use crate::services::module::Module;
+use crate::services::ptx;
+use crate::services::settings::Settings;
+use handles::HANDLES;
 use maar_host::{Buffer, Device, Properties, Session};
-use std::ffi::c_void;
+use maar_kernels::halide::{TRANSLATED_CAPABILITY, cuda_target, vulkan_target};
 
-pub(crate) static SERVICE: Service = Service::new(&Vulkan);
-static HANDLES: Handles = Handles::new();
+pub(crate) static SERVICE: Service = Service::new(&Vulkan { cuda_target: false });
+pub(crate) static FOR_CUDA_TARGET: Service = Service::new(&Vulkan { cuda_target: true });
 
-struct Vulkan;
+struct Vulkan {
+    /// Its kernels are PTX, and the application knows nothing of Vulkan.
+    cuda_target: bool,
+}
+
+/// For a function of Halide's CUDA runtime that hands CUDA's own objects in or out.
+#[cold]
+pub(crate) fn needs_cuda(what: &str) -> Error {
+    let message = format!(
+        "{what} needs CUDA itself, but the cuda target runs on Vulkan here (MAAR_CUDA_ON). Pass the \
+         data through the host, or use the vulkan target to share Vulkan's objects."
+    );
+    Error::new(maar_plugin_abi::MAAR_UNSUPPORTED, message)
+}
+
+#[cold]
+fn mixed_devices(call: &Call, serials: [u64; 2]) -> Result<(Which, bool)> {
+    for serial in serials {
+        call.devices().enter(serial, |_| Ok(()))?;
+    }
+    bail!("its buffers are on different devices; move them to one with halide_buffer_copy")
+}
 
 impl Api for Vulkan {
-    fn name(&self) -> &'static str {
+    fn plugin(&self) -> &'static str {
         "vulkan"
     }
 
     fn title(&self) -> &'static str {
-        "Vulkan"
+        if self.cuda_target { "CUDA on Vulkan" } else { "Vulkan" }
     }
 
-    fn jit_symbols(&self) -> Vec<(&'static str, *const c_void)> {
-        [exports::jit_symbols(), settings::jit_symbols()].concat()
+    fn advice(&self) -> &'static str {
+        ""
     }
 
     fn parse(&self, source: &[u8]) -> Result<Module> {
-        parse(source)
+        if self.cuda_target { ptx::parse(source) } else { parse(source) }
     }
 
-    fn configure(&self, user_context: UserContext, session: &Session) -> Result<Settings> {
-        settings::configure(user_context, session)
+    fn configure(&self, call: &Call, session: &Session) -> Result<Settings> {
+        settings::configure(call.user_context, session)
     }
 
     fn default_device(&self, user_context: UserContext, devices: &[Properties]) -> Result<usize> {
         settings::default_device(user_context, devices)
     }
 
-    fn capability_property(&self) -> &'static str {
-        "api_version"
+    fn capability(&self, device: &Properties) -> (u32, u32) {
+        if self.cuda_target { TRANSLATED_CAPABILITY } else { device.version("api_version") }
+    }
+
+    fn target(&self, device: &Properties) -> String {
+        match self.cuda_target {
+            true => cuda_target(self.capability(device)),
+            false => vulkan_target(self.capability(device), |name| device.has_feature(name)),
+        }
+    }
+
+    fn enter(&self, call: &Call, which: Which, batched: bool, body: Work) -> Result<()> {
+        let devices = call.devices();
+        if !self.is_leased(call) {
+            return match which {
+                Which::Serial(serial) => devices.enter(serial, body),
+                Which::Current => devices.enter_current(|| call.own_device(), body),
+            };
+        }
+        call.leasing(true, |lease| {
+            let current = devices.leased(lease);
+            let serial = match (which, current) {
+                (Which::Serial(serial), _) | (_, Some(serial)) => serial,
+                (Which::Current, None) => call.adopt(lease)?,
+            };
+            devices.enter(serial, |open| {
+                body(open)?;
+                if !(batched && current == Some(serial)) {
+                    open.device.flush()?;
+                }
+                Ok(())
+            })
+        })
+    }
+
+    fn place_launch(&self, call: &Call, memories: &[Memory], _: bool) -> Result<(Which, bool)> {
+        let Some(first) = memories.first() else { return Ok((Which::Current, true)) };
+        match memories.iter().find(|memory| memory.serial != first.serial) {
+            Some(other) => mixed_devices(call, [other.serial, first.serial]),
+            None => Ok((Which::Serial(first.serial), true)),
+        }
     }
 
     fn is_leased(&self, _: &Call) -> bool {
-        context::hooks().is_some()
+        !self.cuda_target && context::hooks().is_some()
     }
 
     fn acquire(&self, call: &Call, create: bool) -> Result<Lease> {
@@ -66,7 +127,7 @@ impl Api for Vulkan {
     }
 
     fn clears_memory(&self) -> bool {
-        true
+        !self.cuda_target
     }
 
     fn spares_device(&self, call: &Call) -> Option<u64> {
@@ -81,13 +142,13 @@ impl Api for Vulkan {
         HANDLES.insert(memory)
     }
 
-    fn recall(&self, buffer: &HalideBuffer) -> Option<Memory> {
+    fn recall(&self, _: &Call, buffer: &HalideBuffer) -> Option<Memory> {
         HANDLES.get(buffer.device)
     }
 
     fn forget(&self, field: u64) -> Option<Memory> {
         // A spare is freed outside the application's lock, so its devices have none.
-        let leased = context::hooks().is_some();
+        let leased = !self.cuda_target && context::hooks().is_some();
         HANDLES.remove(field).map(|memory| Memory { aliased: memory.aliased || leased, ..memory })
     }
 
@@ -110,10 +171,18 @@ impl Api for Vulkan {
         offset: i128,
         view: &mut HalideBuffer,
     ) -> Result<()> {
-        buffers::view(call, parent, offset, view)
+        buffers::view(call, parent, offset, view)?;
+        // Halide's own CUDA runtime passes this on, though its Vulkan one leaves it to the caller.
+        if self.cuda_target && parent.device_dirty() {
+            view.set_dirty(Dirty::Device);
+        }
+        Ok(())
     }
 
     fn wrap(&self, call: &Call, buffer: &mut HalideBuffer, handle: u64) -> Result<()> {
+        if self.cuda_target {
+            return Err(needs_cuda("wrapping a pointer"));
+        }
         buffers::wrap(call, buffer, handle)
     }
 
@@ -128,12 +197,12 @@ impl Api for Vulkan {
     fn sync(&self, call: &Call, which: Option<Which>) -> Result<()> {
         match which {
             Some(which) => call.on(which, |open| open.device.sync()),
-            None => call.on_open_devices(|at| SERVICE.devices.enter(at, |open| open.device.sync())),
+            None => call.on_open_devices(|at| call.devices().enter(at, |open| open.device.sync())),
         }
     }
 
     fn trim(&self, call: &Call) -> Result<()> {
-        call.on_open_devices(|serial| SERVICE.devices.enter(serial, |open| open.device.trim()))
+        call.on_open_devices(|serial| call.devices().enter(serial, |open| open.device.trim()))
     }
 
     fn leased_properties(&self, _: &Call) -> Result<Option<Properties>> {

@@ -1,18 +1,24 @@
 //! The settings of Halide's Vulkan runtime, turned into the plugin's.
 
-use super::exports::overridden;
-use crate::abi::UserContext;
-use crate::api::{Settings, borrow};
-use crate::choice::choices;
-use crate::environment;
-use crate::error::{Result, bail};
-use crate::loader::function;
+use crate::abi::error::{Result, bail};
+use crate::abi::loader::{Address, Library, function};
+use crate::abi::types::UserContext;
+use crate::services::choice::choices;
+use crate::services::settings::{Settings, borrow, environment};
 use maar_host::{Properties, Session};
 use parking_lot::Mutex;
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Release};
+
+/// Only Halide's own runtime defines it.
+pub(crate) const RUN: &CStr = c"halide_vulkan_run";
+
+/// The application's own version of one of these functions.
+pub(super) fn overridden(name: &CStr) -> Option<Address> {
+    Library::overriding(name, RUN)?.symbol(name)
+}
 
 /// Text from a `halide_vulkan_set_*` call, or else from the environment.
 struct Text {
@@ -84,7 +90,7 @@ macro_rules! texts {
             }
         )*
 
-        pub(super) fn jit_symbols() -> Vec<(&'static str, *const c_void)> {
+        pub(crate) fn jit_symbols() -> Vec<(&'static str, *const c_void)> {
             macro_rules! symbol {
                 ($function:ident) => { (stringify!($function), $function as *const c_void) };
             }

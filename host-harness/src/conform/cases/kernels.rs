@@ -209,7 +209,11 @@ fn launches_beyond_the_limits_are_refused(device: Device) -> Outcome {
             let Some(groups) = beyond(limit) else { continue };
             let mut launch = idle.clone();
             launch.grid[axis] = groups;
-            refused(device.run(&launch), MAAR_LIMIT_EXCEEDED, "a grid beyond max_grid")?;
+            // A plugin may split a launch of PTX.
+            let outcome = device.run(&launch);
+            if outcome.is_err() || format == MAAR_FORMAT_SPIRV {
+                refused(outcome, MAAR_LIMIT_EXCEEDED, "a grid beyond max_grid")?;
+            }
         }
         let launch = Launch { bindings: vec![(buffer, 0)], ..device.load(&REVERSE, format)?.1 };
         if let Some(threads) = beyond(device.numbers("max_workgroup_threads")?[0]) {

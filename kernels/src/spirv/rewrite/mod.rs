@@ -11,9 +11,9 @@ use rspirv::spirv::{
     AddressingModel, Capability, Decoration, ExecutionMode, Op, StorageClass, Word,
 };
 
-use super::emit::Emitter;
+use super::emit::{Emitter, listed_variables};
 use super::interface::Kernel;
-use super::ir::{Ir, Operands, Type, live_ids, plain};
+use super::ir::{Ir, Operands, Type, plain};
 use super::{Access, Plan, constants};
 use crate::Result;
 
@@ -27,15 +27,13 @@ pub(super) fn rewrite(ir: &Ir, kernel: &Kernel, plan: &Plan) -> Result<Vec<u32>>
     let mut lowering = lower::Lowering::new(ir, kernel, plan, emit)?;
     let functions = kernel.functions.iter().map(|function| lowering.function(function));
     let functions = functions.collect::<Result<Vec<_>>>()?;
-    let emit = lowering.finish();
+    let mut emit = lowering.finish();
 
-    let live = live_ids(&functions, &emit.globals);
+    let live = emit.keep_only_what_serves(&functions);
     let mut module = preamble(ir, kernel, plan, emit.bound());
     module.functions = functions;
     module.types_global_values = emit.globals;
-    module.types_global_values.retain(|global| live.contains(&global.result()));
     module.annotations = emit.annotations;
-    module.annotations.retain(|annotation| live.contains(&annotation.id(0)));
     module.debug_names = about(&ir.module.debug_names, &live);
     add_entry_point(&mut module, kernel, shape.workgroup);
     Ok(module.assemble())
@@ -119,15 +117,11 @@ fn preamble(ir: &Ir, kernel: &Kernel, plan: &Plan, bound: Word) -> dr::Module {
 }
 
 fn add_entry_point(module: &mut dr::Module, kernel: &Kernel, workgroup: [u32; 3]) {
-    // From 1.4 on, an entry point lists every global variable; before, only its inputs.
-    let listed = module.types_global_values.iter().filter(|global| {
-        global.op() == Op::Variable
-            && (kernel.interface.version >= (1, 4)
-                || global.operands.first() == Some(&StorageClass::Input.into()))
-    });
     let mut entry = kernel.entry.clone();
     entry.operands.truncate(3);
-    entry.operands.extend(listed.map(|variable| Operand::IdRef(variable.result())));
+    entry
+        .operands
+        .extend(listed_variables(&module.types_global_values, kernel.interface.version >= (1, 4)));
     let mut mode = vec![Operand::IdRef(entry.id(1)), ExecutionMode::LocalSize.into()];
     mode.extend(workgroup.map(Operand::LiteralBit32));
     module.execution_modes.push(plain(Op::ExecutionMode, mode));

@@ -1,0 +1,212 @@
+//! The device side of Halide's buffers: allocations, crops and the application's own memory.
+
+use super::call::Call;
+use super::devices::{Open, Which};
+use super::memory::Memory;
+use crate::abi::error::{Result, bail};
+use crate::abi::runtime::Runtime;
+use crate::abi::shape::{Shape, Span};
+use crate::abi::types::{Dirty, HalideBuffer};
+use maar_plugin_abi::MAAR_OUT_OF_MEMORY;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// What `halide_malloc` gives at the least.
+const HOST_ALIGNMENT: usize = 128;
+
+impl Call {
+    #[inline]
+    fn owns(&self, buffer: &HalideBuffer) -> bool {
+        self.front_of(buffer.interface).is_some_and(|f| std::ptr::eq(f.service, self.front.service))
+    }
+
+    #[inline]
+    pub(crate) fn memory(&self, buffer: &HalideBuffer) -> Result<Memory> {
+        if buffer.device == 0 {
+            bail!("the buffer has no device side");
+        }
+        if !self.owns(buffer) {
+            bail!(IncompatibleInterface: "the buffer belongs to another runtime; copy or free it");
+        }
+        match self.api().recall(self, buffer) {
+            Some(memory) => Ok(memory),
+            None => {
+                bail!("the buffer's device side, {:#x}, was freed or never made", buffer.device)
+            }
+        }
+    }
+
+    /// Makes memory the buffer's device side.
+    #[inline]
+    pub(crate) fn attach(&self, memory: Memory, buffer: &mut HalideBuffer) {
+        (buffer.device, buffer.interface) = (self.api().remember(memory), &self.front.interface);
+    }
+
+    /// Gives the buffer a device side, unless it has one that is large enough.
+    pub(crate) fn allocate(&self, buffer: &mut HalideBuffer) -> Result<()> {
+        let (service, span) = (self.front.service, Shape::of(buffer).span()?);
+        if buffer.device != 0 {
+            let (memory, Span { bytes, origin }) = (self.memory(buffer)?, span);
+            if origin > memory.origin || bytes - origin > memory.bytes - memory.origin {
+                service.api.make_room(self, buffer)?;
+            }
+            if buffer.device != 0 {
+                return Ok(());
+            }
+        }
+        self.front.register_pool();
+        let zeros = !buffer.host.is_null() && service.api.clears_memory();
+        let device = service.api.spares_device(self);
+        let memory = match device.and_then(|serial| service.spares.take(serial, span, zeros)) {
+            Some(spare) => spare,
+            None => self.new_memory(span, zeros).or_else(|error| match error.status {
+                MAAR_OUT_OF_MEMORY if service.free_spares() => self.new_memory(span, zeros),
+                _ => Err(error),
+            })?,
+        };
+        self.attach(memory, buffer);
+        Ok(())
+    }
+
+    fn new_memory(&self, span: Span, zeros: bool) -> Result<Memory> {
+        self.batched_on(Which::Current, |open| {
+            let device = &open.device;
+            let buffer = if zeros {
+                device.allocate_zeroed(span.bytes)
+            } else {
+                device.allocate(span.bytes)
+            }?;
+            let address =
+                self.api().locate(device, buffer).inspect_err(|_| _ = device.free(buffer))?;
+            open.note_buffer();
+            Ok(Memory { zeros, address, ..Memory::new(open.serial, buffer, span) })
+        })
+    }
+
+    /// Frees an allocation or a crop. The buffer loses its device side even if that fails.
+    pub(crate) fn free(&self, buffer: &mut HalideBuffer) -> Result<()> {
+        let (service, has_device) = (self.front.service, buffer.device != 0);
+        let owned = (has_device && self.owns(buffer)).then(|| service.api.forget(buffer.device));
+        let Some(memory) = owned.flatten() else {
+            // Memory that is not the buffer's own is no error, but a stale or foreign field is.
+            let known = if has_device { self.memory(buffer).map(drop) } else { Ok(()) };
+            buffer.clear_device();
+            return known;
+        };
+        buffer.clear_device();
+        let can_reuse = self.front.runtime().and_then(|runtime| runtime.can_reuse_allocations);
+        // SAFETY: the context is the one that this runtime passed.
+        let reuse = can_reuse.is_none_or(|can_reuse| unsafe { can_reuse(self.user_context) });
+        if !service.devices.is_open(memory.serial)
+            || reuse && service.spares.keep(&service.devices, memory)
+        {
+            return Ok(());
+        }
+        let released = service.api.freeing(self, memory.serial, &|open: &Open| {
+            open.device.free(memory.buffer)?;
+            if !reuse {
+                open.device.trim()?;
+            } else if memory.wrapped {
+                // The application may destroy its memory as soon as this returns.
+                open.device.sync()?;
+            }
+            Ok(open.released.load(Relaxed))
+        })?;
+        if released { self.close_if_released(memory.serial) } else { Ok(()) }
+    }
+
+    pub(crate) fn allocate_with_host(&self, buffer: &mut HalideBuffer) -> Result<()> {
+        let Span { bytes, origin } = Shape::of(buffer).span()?;
+        if origin != 0 {
+            bail!("a buffer with negative strides needs a host side of the caller's own");
+        }
+        let size = (bytes as usize).max(1).next_multiple_of(HOST_ALIGNMENT);
+        // SAFETY: the context is the one that this runtime passed.
+        buffer.host = unsafe {
+            match self.front.runtime() {
+                Some(Runtime { malloc: Some(malloc), .. }) => malloc(self.user_context, size),
+                _ => libc::aligned_alloc(HOST_ALIGNMENT, size).cast(),
+            }
+        };
+        if buffer.host.is_null() {
+            bail!("the host is out of memory for a buffer of {bytes} bytes");
+        }
+        self.allocate(buffer).inspect_err(|_| self.free_host(buffer))
+    }
+
+    pub(crate) fn free_with_host(&self, buffer: &mut HalideBuffer) -> Result<()> {
+        let freed = self.free(buffer);
+        self.free_host(buffer);
+        freed
+    }
+
+    fn free_host(&self, buffer: &mut HalideBuffer) {
+        let host = std::mem::take(&mut buffer.host);
+        buffer.set_dirty(Dirty::Neither);
+        // SAFETY: `allocate_with_host` made it, in the matching way.
+        unsafe {
+            match self.front.runtime() {
+                _ if host.is_null() => {}
+                Some(Runtime { free: Some(free), .. }) => free(self.user_context, host),
+                _ => libc::free(host.cast()),
+            }
+        }
+    }
+
+    pub(crate) fn crop(&self, parent: &HalideBuffer, crop: &mut HalideBuffer) -> Result<()> {
+        let shape = Shape::of(parent);
+        let (from, to) = (shape.dimensions.len(), crop.dimensions().len());
+        if from != to {
+            bail!("a crop of a buffer of {from} dimensions can't have {to}");
+        }
+        let pairs = shape.dimensions.iter().zip(crop.dimensions());
+        self.view(parent, pairs.map(|(from, to)| shape.offset(from, to.min)).sum(), crop)
+    }
+
+    pub(crate) fn slice(
+        &self,
+        parent: &HalideBuffer,
+        along: i32,
+        position: i32,
+        slice: &mut HalideBuffer,
+    ) -> Result<()> {
+        let shape = Shape::of(parent);
+        let (from, to) = (shape.dimensions.len(), slice.dimensions().len());
+        let Some(dimension) = shape.dimensions.get(along as usize).filter(|_| from == to + 1)
+        else {
+            bail!("can't slice dimension {along} of {from} and leave {to}");
+        };
+        self.view(parent, shape.offset(dimension, position), slice)
+    }
+
+    fn view(&self, parent: &HalideBuffer, offset: i128, view: &mut HalideBuffer) -> Result<()> {
+        if parent.device == 0 {
+            return Ok(());
+        }
+        if view.device != 0 {
+            bail!("the crop has a device side already");
+        }
+        self.api().view(self, parent, offset, view)
+    }
+
+    pub(crate) fn wrap(&self, buffer: &mut HalideBuffer, handle: u64) -> Result<()> {
+        if buffer.device != 0 {
+            bail!("the buffer has a device side already; free or detach it first");
+        }
+        // Halide's generic function has set it, and a buffer with only this half is invalid.
+        buffer.interface = std::ptr::null();
+        if handle == 0 {
+            bail!("can't wrap a null handle");
+        }
+        self.api().wrap(self, buffer, handle)
+    }
+
+    /// Lets go of wrapped memory, once the work on it is complete.
+    pub(crate) fn detach(&self, buffer: &mut HalideBuffer) -> Result<()> {
+        if buffer.device != 0 && !self.api().can_detach(&self.memory(buffer)?) {
+            bail!("the buffer wraps nothing; free it, don't detach it");
+        }
+        // Halide's destructors assert that this succeeds, and a lost device touches nothing more.
+        self.serve_quietly("detaching a buffer", || self.api().let_go(self, buffer));
+        Ok(())
+    }
+}

@@ -1,0 +1,37 @@
+//! The device side of a Halide buffer.
+
+use super::devices::Which;
+use crate::abi::shape::Span;
+use maar_host::Buffer;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Memory {
+    /// The serial number of its device, or 0 for CUDA memory that is on none of Maar's.
+    pub serial: u64,
+    pub buffer: Buffer,
+    pub bytes: u64,
+    /// Where the element at the minimum of each dimension lies.
+    pub origin: u64,
+    /// Whether the application owns the memory.
+    pub wrapped: bool,
+    /// Whether a crop or the application may still reach it once its buffer is freed.
+    pub aliased: bool,
+    /// Whether it reads as zeros, having never been used.
+    pub zeros: bool,
+    /// For CUDA, the address of its lowest byte.
+    pub address: u64,
+}
+
+impl Memory {
+    #[inline]
+    pub(crate) fn new(serial: u64, buffer: Buffer, Span { bytes, origin }: Span) -> Self {
+        let (wrapped, aliased, zeros) = Default::default();
+        Self { serial, buffer, bytes, origin, wrapped, aliased, zeros, address: 0 }
+    }
+
+    /// The device for work on it.
+    #[inline]
+    pub(crate) fn which(&self) -> Which {
+        if self.serial == 0 { Which::Current } else { Which::Serial(self.serial) }
+    }
+}

@@ -1,0 +1,182 @@
+//! Pipelines, from SPIR-V that reads its buffers' places and its scalars from one block of
+//! arguments. `maar_kernels::spirv` describes the block.
+
+use crate::disk_cache::{DiskCache, bytes_of};
+use crate::gpu::{Gpu, Owned};
+use ash::vk;
+use maar_kernels::spirv::{Access, argument_bytes};
+use maar_plugin_core::{Error, Result};
+use std::ffi::CString;
+use std::sync::Arc;
+
+/// What a kernel takes.
+#[derive(Clone, Copy)]
+pub(crate) struct Arguments {
+    pub(crate) buffers: usize,
+    pub(crate) access: Access,
+    pub(crate) scalar_bytes: usize,
+}
+
+impl Arguments {
+    fn bytes(self) -> usize {
+        argument_bytes(self.buffers, self.access, self.scalar_bytes)
+    }
+
+    /// Whether they don't fit the push constants.
+    pub(crate) fn spill(self, gpu: &Gpu) -> bool {
+        self.bytes() > gpu.limits().max_push_constants_size as usize
+    }
+}
+
+pub(crate) struct Source<'a> {
+    pub(crate) words: &'a [u32],
+    pub(crate) entry: &'a str,
+    pub(crate) arguments: Arguments,
+    pub(crate) subgroup_size: Option<u32>,
+}
+
+pub(crate) struct Pipeline {
+    pub(crate) handle: Owned<vk::Pipeline>,
+    pub(crate) layout: Owned<vk::PipelineLayout>,
+    /// Absent when it binds no descriptor.
+    pub(crate) set_layout: Option<Owned<vk::DescriptorSetLayout>>,
+    pub(crate) pushes_descriptors: bool,
+    pub(crate) access: Access,
+    /// How much of a launch's scalars the code reads.
+    pub(crate) scalar_bytes: usize,
+    /// The size of the arguments if they don't fit the push constants, or 0.
+    pub(crate) spill_bytes: u64,
+}
+
+impl Pipeline {
+    pub(crate) fn compile(gpu: &Arc<Gpu>, cache: &DiskCache, source: &Source) -> Result<Self> {
+        let Source { entry, arguments, .. } = *source;
+        let Arguments { buffers, access, scalar_bytes } = arguments;
+        let (block_bytes, spills) = (arguments.bytes(), arguments.spill(gpu));
+        let (descriptors, push_bytes) = match (access, spills) {
+            (Access::Addresses, true) => (0, 8),
+            (Access::Addresses, false) => (0, block_bytes),
+            (_, true) => (buffers + 1, 0),
+            (_, false) => (buffers, block_bytes),
+        };
+        let most = gpu.capabilities.max_descriptors() as usize;
+        if descriptors > most {
+            return Err(Error::LimitExceeded(format!(
+                "kernel {entry:?} binds {descriptors} buffers; the device allows {most}. Split the stage."
+            )));
+        }
+
+        let pushes_descriptors = gpu.push_descriptors.is_some()
+            && descriptors <= gpu.capabilities.max_push_descriptors as usize;
+        let set_layout = (descriptors > 0)
+            .then(|| set_layout(gpu, descriptors as u32, pushes_descriptors))
+            .transpose()?;
+        let set = set_layout.as_deref().copied();
+        let range = vk::PushConstantRange {
+            stage_flags: vk::ShaderStageFlags::COMPUTE,
+            offset: 0,
+            size: push_bytes as u32,
+        };
+        let range = (push_bytes > 0).then_some(range);
+        let info = vk::PipelineLayoutCreateInfo::default()
+            .set_layouts(set.as_slice())
+            .push_constant_ranges(range.as_slice());
+        // SAFETY: the sizes are within the device's limits, as checked above.
+        let layout = gpu.create_object("vkCreatePipelineLayout", |device, callbacks| unsafe {
+            device.create_pipeline_layout(&info, callbacks)
+        })?;
+        let handle = build(gpu, cache, source, *layout)?.named(entry);
+        let spill_bytes = if spills { block_bytes as u64 } else { 0 };
+        Ok(Self {
+            handle,
+            layout,
+            set_layout,
+            pushes_descriptors,
+            access,
+            scalar_bytes,
+            spill_bytes,
+        })
+    }
+}
+
+fn set_layout(gpu: &Arc<Gpu>, count: u32, pushed: bool) -> Result<Owned<vk::DescriptorSetLayout>> {
+    let binding = |binding| {
+        vk::DescriptorSetLayoutBinding::default()
+            .binding(binding)
+            .descriptor_type(vk::DescriptorType::STORAGE_BUFFER)
+            .descriptor_count(1)
+            .stage_flags(vk::ShaderStageFlags::COMPUTE)
+    };
+    let bindings: Vec<_> = (0..count).map(binding).collect();
+    let mut info = vk::DescriptorSetLayoutCreateInfo::default().bindings(&bindings);
+    if pushed {
+        info.flags = vk::DescriptorSetLayoutCreateFlags::PUSH_DESCRIPTOR_KHR;
+    }
+    // SAFETY: the caller checked the count against the device's limits.
+    gpu.create_object("vkCreateDescriptorSetLayout", |device, callbacks| unsafe {
+        device.create_descriptor_set_layout(&info, callbacks)
+    })
+}
+
+fn build(
+    gpu: &Arc<Gpu>,
+    cache: &DiskCache,
+    &Source { words, entry, subgroup_size, .. }: &Source,
+    layout: vk::PipelineLayout,
+) -> Result<Owned<vk::Pipeline>> {
+    let info = vk::ShaderModuleCreateInfo::default().code(words);
+    // SAFETY: the core checked the code, and that the device has what it needs.
+    let module = gpu.create_object("vkCreateShaderModule", |device, callbacks| unsafe {
+        device.create_shader_module(&info, callbacks)
+    })?;
+
+    let file = cache.file_for(&bytes_of(words));
+    let stored = file.as_ref().and_then(|file| cache.load(file));
+    let info =
+        vk::PipelineCacheCreateInfo::default().initial_data(stored.as_deref().unwrap_or_default());
+    let create = || {
+        // SAFETY: stored data is this driver's own, and whole, as its name and checksum show.
+        gpu.create_object("vkCreatePipelineCache", |device, callbacks| unsafe {
+            device.create_pipeline_cache(&info, callbacks)
+        })
+    };
+    let driver_cache = file.is_some().then(create).transpose()?;
+    let driver_cache = driver_cache.as_deref().copied();
+
+    let name = CString::new(entry).unwrap_or_default();
+    let mut size = vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo::default()
+        .required_subgroup_size(subgroup_size.unwrap_or(0));
+    let mut stage = vk::PipelineShaderStageCreateInfo::default()
+        .stage(vk::ShaderStageFlags::COMPUTE)
+        .module(*module)
+        .name(&name);
+    if subgroup_size.is_some() {
+        stage = stage.push_next(&mut size);
+    }
+    let info = [vk::ComputePipelineCreateInfo::default().stage(stage).layout(layout)];
+    let pipeline = gpu.create_object(
+        &format!("vkCreateComputePipelines for kernel {entry:?}"),
+        |device, callbacks| {
+            // SAFETY: the layout is the one that the code was rewritten for.
+            let made = unsafe {
+                device.create_compute_pipelines(driver_cache.unwrap_or_default(), &info, callbacks)
+            };
+            made.map(|all| all[0]).map_err(|(_, result)| result)
+        },
+    );
+    let pipeline = pipeline.map_err(|error| match error {
+        Error::Driver(text) => Error::Driver(format!(
+            "{text}. The driver's compiler gives no reason; the usual one is a large array in each \
+             thread, so try a smaller tile, or shared memory."
+        )),
+        error => error,
+    })?;
+
+    if let (Some(file), Some(driver_cache), None) = (file, driver_cache, stored)
+        // SAFETY: the cache is alive.
+        && let Ok(data) = gpu.call("vkGetPipelineCacheData", |device| unsafe { device.get_pipeline_cache_data(driver_cache) })
+    {
+        cache.store(&file, &data);
+    }
+    Ok(pipeline)
+}
