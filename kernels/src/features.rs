@@ -29,12 +29,18 @@ pub struct Features {
     pub fuses: bool,
     /// Quotients and square roots are correctly rounded, which Vulkan doesn't promise either.
     pub divides_exactly: bool,
+    /// A minimum or maximum takes -0 for less than 0. The same holds.
+    pub orders_zeros: bool,
     /// Shared memory can be seen as several types at once, those of 8 and 16 bits included.
     pub shared_layout: bool,
     /// The fewest threads in a subgroup, if it can shuffle and vote; else 0.
     pub subgroup_size: u32,
     /// A kernel may ask that a subgroup comes together again after a branch.
     pub reconverges: bool,
+    /// A subgroup's accesses to shared memory keep their order as those of CUDA's warps do.
+    pub orders_warps: bool,
+    /// A thread's loads can wait for memory together, so it pays to make them early.
+    pub overlaps_loads: bool,
     pub push_constant_bytes: u32,
 }
 

@@ -1,7 +1,7 @@
 //! A logical device, and the ownership of its objects.
 
 use crate::capabilities::Capabilities;
-use crate::instance::{self, Instance};
+use crate::instance::{self, Instance, in_turn};
 use ash::prelude::VkResult;
 use ash::vk::{self, Handle};
 use ash::{ext, khr};
@@ -79,7 +79,9 @@ impl Gpu {
                 .enabled_extension_names(&extensions)
                 .push_next(&mut features);
             // SAFETY: it asks only for what the device reported.
-            unsafe { instance.raw.create_device(capabilities.physical, &info, callbacks.get()) }
+            in_turn(|| unsafe {
+                instance.raw.create_device(capabilities.physical, &info, callbacks.get())
+            })
         });
         let device = device.map_err(|result| driver_error("vkCreateDevice", result))?;
         // SAFETY: the device was created with this queue.
@@ -210,7 +212,7 @@ impl Drop for Gpu {
             unsafe {
                 // Tools that wrap the driver learn from this that the queue is empty.
                 _ = self.device.device_wait_idle();
-                self.device.destroy_device(self.callbacks.get());
+                in_turn(|| self.device.destroy_device(self.callbacks.get()));
             }
         }
     }

@@ -4,6 +4,7 @@ use crate::gpu::{Callbacks, driver_error};
 use ash::vk::{self, Handle};
 use maar_plugin_core::{Error, Result, Settings};
 use std::ffi::{CStr, CString};
+use std::sync::Mutex;
 
 const HOW_TO_GET_A_DRIVER: &str = "Install your GPU's Vulkan driver, or Mesa's (on Debian: apt \
      install libvulkan1 mesa-vulkan-drivers), and check VK_DRIVER_FILES if it is set.";
@@ -76,16 +77,14 @@ impl Instance {
         }
         let callbacks = Callbacks::from_settings(settings)?;
         // SAFETY: the layers and extensions are among those listed.
-        let raw =
-            unsafe { entry.create_instance(&info, callbacks.get()) }.map_err(
-                |result| match result {
-                    vk::Result::ERROR_INCOMPATIBLE_DRIVER
-                    | vk::Result::ERROR_INITIALIZATION_FAILED => {
-                        no_driver(&format!("vkCreateInstance gave {result:?}"))
-                    }
-                    _ => driver_error("vkCreateInstance", result),
-                },
-            )?;
+        let raw = in_turn(|| unsafe { entry.create_instance(&info, callbacks.get()) }).map_err(
+            |result| match result {
+                vk::Result::ERROR_INCOMPATIBLE_DRIVER | vk::Result::ERROR_INITIALIZATION_FAILED => {
+                    no_driver(&format!("vkCreateInstance gave {result:?}"))
+                }
+                _ => driver_error("vkCreateInstance", result),
+            },
+        )?;
         Ok(Self { raw, version, debug_names, device_extensions, owned: Some(callbacks) })
     }
 
@@ -121,9 +120,16 @@ impl Drop for Instance {
     fn drop(&mut self) {
         if let Some(callbacks) = self.owned {
             // SAFETY: every device holds the instance, so none is left.
-            unsafe { self.raw.destroy_instance(callbacks.get()) };
+            in_turn(|| unsafe { self.raw.destroy_instance(callbacks.get()) });
         }
     }
+}
+
+/// Threads that make and destroy instances and devices at the same time can hang NVIDIA's driver.
+pub(crate) fn in_turn<T>(call: impl FnOnce() -> T) -> T {
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock();
+    call()
 }
 
 fn newest(settings: &Settings) -> Result<u32> {

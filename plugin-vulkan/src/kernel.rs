@@ -32,7 +32,7 @@ pub(crate) enum Variant {
 pub(crate) struct Kernel {
     program: Program,
     takes_addresses: bool,
-    needs_addresses: bool,
+    prefers_descriptors: bool,
     uses_shared_memory: bool,
 }
 
@@ -50,10 +50,13 @@ impl Kernel {
         let Signature { interface, ptx, .. } = signature;
         let takes_addresses = gpu.capabilities.paths.addresses
             && interface.as_ref().is_none_or(|interface| interface.takes_addresses);
+        let for_cpu = gpu.capabilities.paths.cpu_tuning;
         Self {
             program: program.clone(),
             takes_addresses,
-            needs_addresses: ptx.as_ref().is_some_and(|kernel| kernel.needs_addresses),
+            prefers_descriptors: ptx.as_ref().map_or(for_cpu, |kernel| {
+                !kernel.needs_addresses && (for_cpu || gpu.capabilities.prefers_offsets())
+            }),
             uses_shared_memory: ptx.as_ref().is_some_and(ptx::Kernel::uses_shared_memory),
         }
     }
@@ -104,8 +107,7 @@ impl Kernel {
             return Self::descriptor_access(gpu, signature, bindings);
         }
         // Two more may hold the arguments and a report.
-        let prefers_descriptors = capabilities.paths.cpu_tuning
-            && !self.needs_addresses
+        let prefers_descriptors = self.prefers_descriptors
             && bindings.len() + 2 <= capabilities.max_descriptors() as usize;
         let descriptors =
             prefers_descriptors.then(|| Self::descriptor_access(gpu, signature, bindings).ok());

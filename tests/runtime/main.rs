@@ -7,4 +7,5 @@ mod hazards;
 mod heap;
 mod kernels;
 mod memory;
+mod ptx;
 mod support;

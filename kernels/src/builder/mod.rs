@@ -256,15 +256,22 @@ impl Builder {
         });
     }
 
-    /// Runs the body until it gives false.
+    /// Runs the body until it gives false. Later code sees only what it left in variables.
+    ///
+    /// The test is at the top, because lavapipe 22 goes on computing a body's values for the threads
+    /// that have left at its end.
     pub(crate) fn repeat<'b>(&'b self, body: impl FnOnce() -> Value<'b>) {
-        let [header, start, latch, merge] = self.labels();
+        let ([header, test, start, latch, merge], going) =
+            (self.labels(), self.variable(Scalar::Bool));
+        going.set(self.constant(Scalar::Bool, 1));
         self.jump(header, header);
         self.effect(Op::LoopMerge, [ids(&[merge, latch]), vec![LoopControl::NONE.into()]].concat());
-        self.jump(start, start);
-        let again = body().id();
+        self.jump(test, test);
+        let goes = going.get().id();
+        self.0.borrow_mut().end_block(Op::BranchConditional, ids(&[goes, start, merge]), start);
+        going.set(body());
         self.jump(latch, latch);
-        self.0.borrow_mut().end_block(Op::BranchConditional, ids(&[again, header, merge]), merge);
+        self.jump(header, merge);
     }
 
     /// Calls a function that `body` writes at its first use, which keeps long sequences from being

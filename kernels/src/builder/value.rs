@@ -192,7 +192,9 @@ impl<'b> Value<'b> {
     }
 
     pub(crate) fn unary(self, op: Op, ty: Scalar) -> Self {
-        self.builder.op(op, ty, &[self])
+        let result = self.builder.op(op, ty, &[self]);
+        // Or Mesa takes a conversion there and back for nothing.
+        if op == Op::FConvert { result.exact() } else { result }
     }
 
     pub(crate) fn binary(self, op: Op, other: impl Like<'b>) -> Self {

@@ -227,7 +227,7 @@ impl Memory {
 }
 
 /// How an instruction reaches memory. Its first input is the address.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Access {
     /// If the instruction names no one memory, its address is generic, and tracing fills this in.
     pub memories: SmallVec<[Memory; 1]>,
@@ -306,6 +306,17 @@ pub(super) enum Op {
     Trap,
 }
 
+impl Op {
+    /// Whether its results follow from its inputs and the thread, and it does nothing else.
+    pub(super) fn is_pure(&self) -> bool {
+        use Op::*;
+        !matches!(
+            self,
+            Load(_) | Store(_) | Atomic(..) | Fence | Barrier(_) | Shuffle(_) | Ballot | Any | Trap
+        )
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(super) struct Instruction {
     pub op: Op,
@@ -352,6 +363,16 @@ impl Instruction {
         match &mut self.op {
             Op::Load(access) | Op::Store(access) | Op::Atomic(_, access) => Some(access),
             _ => None,
+        }
+    }
+
+    /// How many words of registers it loads from buffers.
+    pub(super) fn words_from_buffers(&self) -> usize {
+        match &self.op {
+            Op::Load(access) if access.memories.iter().all(|memory| memory.is_global()) => {
+                self.results.len() * self.ty.bits.div_ceil(32) as usize
+            }
+            _ => 0,
         }
     }
 
@@ -424,6 +445,10 @@ impl From<Instruction> for Node {
 }
 
 impl Node {
+    pub(super) fn is_instruction(&self) -> bool {
+        matches!(self, Self::Instruction(_))
+    }
+
     pub(super) fn guarded(predicate: Register, body: Vec<Node>) -> Self {
         Self::If { condition: Condition::on(predicate), uniform: false, arms: [body, Vec::new()] }
     }

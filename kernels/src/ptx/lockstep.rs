@@ -60,18 +60,25 @@ struct Ends {
     closed: bool,
 }
 
+/// Where a warp's accesses reach the memory in their order, unless the compiler can tell the
+/// addresses apart. That takes a warp that is in one subgroup.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Order {
+    None,
+    InBuffers,
+    Everywhere,
+}
+
 pub(super) struct Lockstep<'a> {
     buffers: &'a [BufferUse],
     workgroup: [u32; 3],
-    /// A warp is in one subgroup. Its accesses to a buffer then reach the memory in their order,
-    /// unless the compiler can tell the addresses apart.
-    in_subgroup: bool,
+    order: Order,
     /// Each difference between the indices of two threads of one warp.
     distances: BTreeSet<[i64; 3]>,
 }
 
 impl<'a> Lockstep<'a> {
-    pub(super) fn new(buffers: &'a [BufferUse], workgroup: [u32; 3], in_subgroup: bool) -> Self {
+    pub(super) fn new(buffers: &'a [BufferUse], workgroup: [u32; 3], order: Order) -> Self {
         let [width, height, depth] = workgroup.map(i64::from);
         let threads: Vec<_> = (0..width * height * depth)
             .map(|i| [i % width, i / width % height, i / width / height])
@@ -83,7 +90,7 @@ impl<'a> Lockstep<'a> {
                     .extend(warp[..index].iter().map(|b| [0, 1, 2].map(|axis| a[axis] - b[axis])));
             }
         }
-        Self { buffers, workgroup, in_subgroup, distances }
+        Self { buffers, workgroup, order, distances }
     }
 
     pub(super) fn add_barriers(&self, nodes: &mut Vec<Node>) {
@@ -162,6 +169,27 @@ impl<'a> Lockstep<'a> {
         )
     }
 
+    /// Whether a load from a buffer gives the same if it comes before an earlier instruction.
+    pub(super) fn may_pass(&self, load: &Instruction, earlier: &Instruction) -> bool {
+        let Some(loaded) = load.access().filter(|access| !access.volatile) else { return false };
+        match &earlier.op {
+            Op::Trap => false,
+            op if loaded.invariant || op.is_pure() => true,
+            Op::Load(other) => !other.volatile,
+            Op::Store(stored) if !stored.memories.iter().any(|memory| memory.is_global()) => true,
+            Op::Store(stored) => {
+                let [a, b] = [stored, loaded].map(|access| access.pattern);
+                let gap = b.base.wrapping_sub(a.base) as i64;
+                let is_clear =
+                    gap >= earlier.access_bytes().into() || gap <= -i64::from(load.access_bytes());
+                let [stores, loads] = [earlier, load].map(|each| self.uses(each).0.pop_first());
+                let meet = stores.zip(loads).and_then(|(a, b)| self.lanes_meet(&a, &b));
+                a.per_thread == b.per_thread && is_clear && meet == Some(false)
+            }
+            _ => false,
+        }
+    }
+
     fn clash(&self, earlier: &Uses, later: &Uses) -> bool {
         later.0.iter().any(|b| earlier.0.iter().any(|a| self.needs_barrier(a, b)))
     }
@@ -174,7 +202,9 @@ impl<'a> Lockstep<'a> {
         }
         let is_output = matches!(a.memory, Memory::Buffer(i) if !self.buffers[i as usize].reads);
         let alike = a.steps.is_some() && a.steps == b.steps;
-        self.lanes_meet(a, b).unwrap_or(!(is_global && self.in_subgroup || is_output && alike))
+        let in_order =
+            self.order == Order::Everywhere || self.order == Order::InBuffers && is_global;
+        self.lanes_meet(a, b).unwrap_or(!(in_order || is_output && alike))
     }
 
     /// Whether two different lanes reach the same byte, if that can be told.

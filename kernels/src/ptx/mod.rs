@@ -3,6 +3,7 @@
 //! [`Program::kernel`] and [`Kernel::translate`] show the order of the passes.
 
 mod converge;
+mod hoist;
 mod ir;
 mod lanes;
 mod link;
@@ -14,6 +15,7 @@ mod read;
 mod rename;
 mod structure;
 mod unaligned;
+mod unroll;
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
@@ -24,6 +26,7 @@ pub use unaligned::{VECTOR_BYTES, has_vectors, split_vectors};
 
 use crate::{ErrorKind, Features, Result};
 use ir::{Barrier, Memory, Op, WARP};
+use lockstep::{Lockstep, Order};
 use read::{Function, Outline};
 
 const MOST_BYTES: usize = 16 << 20;
@@ -155,12 +158,22 @@ impl Kernel {
     fn lower(&self, features: &Features, plan: &Plan) -> Result<Translation> {
         let mut registers = self.graph.registers.clone();
         let mut nodes = structure::structure(self.graph.blocks.clone(), &mut registers)?;
-        lanes::analyze(&mut nodes, registers.count(), plan.workgroup);
-
         let in_subgroup =
             features.subgroup_size >= plan.workgroup.iter().product::<u32>().min(WARP);
-        lockstep::Lockstep::new(&self.buffers, plan.workgroup, in_subgroup)
-            .add_barriers(&mut nodes);
+        if features.overlaps_loads && !crate::knob("X_NOUNROLL") {
+            unroll::unroll(&mut nodes, &mut registers);
+        }
+        let order = match (in_subgroup, features.orders_warps) {
+            (false, _) => Order::None,
+            (true, false) => Order::InBuffers,
+            (true, true) => Order::Everywhere,
+        };
+        lanes::analyze(&mut nodes, registers.count(), plan.workgroup);
+        let lockstep = Lockstep::new(&self.buffers, plan.workgroup, order);
+        lockstep.add_barriers(&mut nodes);
+        if features.overlaps_loads {
+            hoist::hoist(&mut nodes, &lockstep);
+        }
         let waits = |op: &Op| match op {
             Op::Barrier(Barrier::Program) => true,
             Op::Barrier(Barrier::Warp) | Op::Shuffle(_) | Op::Ballot => !in_subgroup,

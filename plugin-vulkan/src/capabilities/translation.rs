@@ -41,6 +41,12 @@ impl Capabilities {
         })
     }
 
+    /// Other GPUs than NVIDIA's compute 64-bit addresses in pieces, and index a descriptor for free.
+    pub(crate) fn prefers_offsets(&self) -> bool {
+        self.properties.vendor_id != NVIDIA
+            && self.properties.device_type != vk::PhysicalDeviceType::CPU
+    }
+
     /// Where this is not known, `fma` is emulated, which is slow but right. RADV splits it on the
     /// GPUs before those with shading rates.
     fn fuses(&self) -> bool {
@@ -119,10 +125,13 @@ impl Capabilities {
             fuses: self.fuses(),
             divides_exactly: self.properties.device_type == vk::PhysicalDeviceType::CPU
                 && paths.cpu_tuning,
+            orders_zeros: self.properties.vendor_id == NVIDIA,
             shared_layout: paths.shared_layout && paths.narrow_types,
             subgroup_size: if paths.subgroups { subgroup_size } else { 0 },
             reconverges: paths.subgroups
                 && f.reconvergence.shader_subgroup_uniform_control_flow != 0,
+            orders_warps: self.properties.vendor_id == NVIDIA,
+            overlaps_loads: !paths.cpu_tuning,
             push_constant_bytes: self.properties.limits.max_push_constants_size,
         }
     }

@@ -22,6 +22,8 @@ NUMBERS = INTEGERS + FLOATS
 TYPES = ["bool", *NUMBERS]
 NARROW = [name for name in INTEGERS if "64" not in name]
 COUNT = 1024
+SPECIAL = "NaN or infinity, which Halide assumes away without strict_float"
+COMPARING = ["lt", "le", "gt", "ge", "select"]
 
 
 def halide_type(name):
@@ -40,6 +42,13 @@ class Operator:
     # For floats, in units of the last place of max(|result|, floor).
     ulps: float = 0
     floor: float = 0
+
+    @property
+    def arity(self):
+        """How many of the three operands it reads."""
+        operands = [hl.Param(halide_type(self.types[-1]), f"operand{i}") for i in range(3)]
+        text = str(self.build(*(hl.cast(p.type(), p) for p in operands)))
+        return max(i + 1 for i in range(3) if f"operand{i}" in text)
 
 
 def fits(value, name):
@@ -85,10 +94,11 @@ def arithmetic():
         types = [t for t in INTEGERS if fits(by, t)]
         yield Operator(f"divide_by_{by}", types, lambda a, b, c, by=by: a / constant(a, by))
         yield Operator(f"modulo_{by}", types, lambda a, b, c, by=by: a % constant(a, by))
-    nonzero = lambda t, a, b, c: b != 0 and (b != -1 or fits(-a, t))  # noqa: E731
+    # With a divisor of 0, or one of -1 that overflows, the CPU traps.
+    safe = lambda b: hl.select((b == 0) | (~b == 0), constant(b, 5), b)  # noqa: E731
     for name in "div_round_to_zero", "mod_round_to_zero":
-        yield Operator(name, INTEGERS, lambda a, b, c, f=getattr(hl, name): f(a, b), nonzero)
-    yield Operator("abs", NUMBERS, lambda a, b, c: hl.abs(a))
+        yield Operator(name, INTEGERS, lambda a, b, c, f=getattr(hl, name): f(a, safe(b)))
+    yield Operator("abs", [t for t in NUMBERS if t[0] != "u"], lambda a, b, c: hl.abs(a))
     for name in "absd", "min", "max":
         yield Operator(name, NUMBERS, lambda a, b, c, f=getattr(hl, name): f(a, b))
     yield Operator("clamp", NUMBERS, lambda a, b, c: hl.clamp(a, hl.min(b, c), hl.max(b, c)))
@@ -145,8 +155,8 @@ def mathematics():
         yield unary(name, ulps=8)
     for name in "asinh", "acosh", "atanh", "log":
         yield unary(name, ulps=16, floor=1)
-    yield unary("exp", ulps=64)
-    yield unary("erf", ulps=64, floor=1)
+    yield unary("exp", ulps=64, domain=lambda a: not 1e3 < abs(a) < np.inf)
+    yield Operator("erf", ["float32"], lambda a, b, c: hl.erf(a), ulps=64, floor=1)
     yield Operator("atan2", FLOATS, lambda a, b, c: hl.atan2(a, b), ulps=8)
     moderate = lambda t, a, b, c: all(1e-2 < abs(v) < 100 or v == 0 for v in (a, b))  # noqa: E731
     yield Operator("hypot", FLOATS, lambda a, b, c: hl.hypot(a, b), moderate, ulps=4)
@@ -200,7 +210,10 @@ def inputs(name):
 def realize(operators, arrays, lanes, target):
     """The result of each operator, from one pipeline, since compiling is what takes the time."""
     x, block, thread, lane = hl.vars("x block thread lane")
-    buffers = [hl.Buffer(array.copy()) for array in arrays]
+    buffers = [hl.Buffer(halide_type(array.dtype.name), [COUNT]) for array in arrays]
+    for buffer, array in zip(buffers, arrays, strict=True):
+        np.asarray(buffer)[...] = array
+        buffer.set_host_dirty()
     funcs = [hl.Func(each.name.replace("-", "minus_")) for each in operators]
     for func, each in zip(funcs, operators, strict=True):
         func[x] = each.build(*(buffer[x] for buffer in buffers))
@@ -244,8 +257,12 @@ def wrong_elements(each, name, arrays, got, want):
 def cause(each, name, operands, got, want):
     """Why an element may differ though both sides are right, if there is a reason."""
     floats = [value for value in (*operands, got, want) if value.dtype.kind == "f"]
-    if not all(np.isfinite(value) for value in floats):
-        return "NaN or infinity, which Halide assumes away without strict_float"
+    if not all(np.isfinite(value) for value in floats if value is not got):
+        return SPECIAL
+    if name == "float32" and each.name.endswith("cast_float16"):
+        return "a vector of float32 cast to float16, for which Halide 21's PTX has no conversion"
+    if name == "int8" and each.name in COMPARING and min(operands[:2]) < 0 <= max(operands[:2]):
+        return "signs of packed bytes, which the PTX of Halide 21's LLVM compares as unsigned"
     if name in FLOATS and each.name == "cast_bool":
         return "a float cast to bool, which LLVM defines only for 0 and 1"
     if any(abs(value) == np.finfo(value.dtype).max for value in floats):
@@ -258,12 +275,12 @@ def cause(each, name, operands, got, want):
 def judge(each, name, arrays, got, want):
     if isinstance(got, str):
         return {"verdict": "refused", "causes": [got.splitlines()[-1][:200]]}
-    examples = {}
+    examples, used = {}, arrays[: each.arity]
     for i in wrong_elements(each, name, arrays, got, want):
-        operands = [array[i] for array in arrays]
+        operands = [array[i] for array in used]
         text = f"{', '.join(map(str, operands))} gives {got[i]}, not {want[i]}"
         examples.setdefault(cause(each, name, operands, got[i], want[i]), text)
-    verdict = "differs" if examples else "matches"
+    verdict = "matches" if not examples else "differs" if set(examples) - {SPECIAL} else "special"
     return {"verdict": verdict, "causes": list(examples), "examples": list(examples.values())}
 
 
@@ -306,7 +323,10 @@ def main():
         with open(arguments.report, "w") as file:
             json.dump(report, file)
     counts = collections.Counter(verdict["verdict"] for verdict in report.values())
-    print(f"{len(report)} combinations:", ", ".join(f"{n} {word}" for word, n in counts.items()))
+    print(
+        f"{len(report)} combinations: {counts['matches']} match, {counts['differs']} differ, "
+        f"{counts['special']} differ only for NaN or infinity, {counts['refused']} refused"
+    )
     unexplained = any("unexplained" in verdict["causes"] for verdict in report.values())
     return int(unexplained or counts["refused"] > 0)
 

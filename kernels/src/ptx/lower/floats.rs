@@ -1,6 +1,6 @@
 //! PTX's float operations, which are IEEE's, from Vulkan's, which need only be near them.
 
-use rspirv::spirv::{GlslStd450Op as Glsl, Op};
+use rspirv::spirv::{BuiltIn, GlslStd450Op as Glsl, Op};
 
 use super::rounding::{Miss, exact_product, exact_sum, narrow, widen};
 use crate::Features;
@@ -59,7 +59,11 @@ impl Floats<'_> {
     /// Undoes [`Self::unpack`]. The rounding is that to 16 bits.
     pub(super) fn pack(self, value: Value, ty: Type, rounding: Rounding) -> Value {
         let nearest = match ty.bits {
-            16 if self.has_halves(ty) => Self::half_bits(value.unary(Op::FConvert, Scalar::F16)),
+            16 if self.has_halves(ty) => {
+                // NVIDIA's driver drops a rounding that it sees widened again, so hide it with a 0.
+                let zero = value.builder.built_in(BuiltIn::NumWorkgroups, Some(0)).eq(0);
+                Self::half_bits(value.unary(Op::FConvert, Scalar::F16)) ^ zero.resize(Scalar::U32)
+            }
             16 => narrow(value, ty),
             _ => return value.bits(),
         };
@@ -135,10 +139,10 @@ impl Floats<'_> {
             InverseSquareRoot => Self::where_defined(a, a.function(Glsl::InverseSqrt, &[])),
             Absolute | CopySign => a.abs(),
             Negate => -a,
-            Minimum(false) => a.min(b),
-            Maximum(false) => a.max(b),
-            Minimum(true) => (a.is_nan() | b.is_nan()).select(a + b, a.min(b)),
-            Maximum(true) => (a.is_nan() | b.is_nan()).select(a + b, a.max(b)),
+            Minimum(false) | Maximum(false) => self.extreme(op, a, b),
+            Minimum(true) | Maximum(true) => {
+                (a.is_nan() | b.is_nan()).select(a + b, self.extreme(op, a, b))
+            }
             Sine => a.function(Glsl::Sin, &[]),
             Cosine => a.function(Glsl::Cos, &[]),
             Log2 => a.function(Glsl::Log2, &[]),
@@ -147,6 +151,16 @@ impl Floats<'_> {
             Tanh => a.is_nan().select(a, a.max(-15.0).min(15.0).function(Glsl::Tanh, &[])),
         };
         self.pack(Self::clamp(value, clamp), ty, Rounding::Nearest)
+    }
+
+    fn extreme<'b>(self, op: FloatOp, a: Value<'b>, b: Value<'b>) -> Value<'b> {
+        let is_least = matches!(op, FloatOp::Minimum(_));
+        let chosen = if is_least { a.min(b) } else { a.max(b) };
+        if self.0.orders_zeros {
+            return chosen;
+        }
+        let of_equals = if is_least { a.bits() | b.bits() } else { a.bits() & b.bits() };
+        a.eq(b).select(of_equals.cast(a.ty), chosen)
     }
 
     /// Vulkan leaves the root of a negative undefined.
@@ -186,15 +200,17 @@ impl Floats<'_> {
         if self.0.fuses {
             return a.multiply_add(b, c);
         }
-        // Both ways round twice, the first time so finely that about one result in 2²⁹ shows it.
+        // Both ways round twice. Doing so to odd the first time makes the second right.
         if a.ty == Scalar::F32 && self.0.floats(64).present {
-            let [a, b, c] = [a, b, c].map(|input| input.unary(Op::FConvert, Scalar::F64));
-            return (a * b + c).unary(Op::FConvert, Scalar::F32);
+            return a.builder.call("fused_in_doubles", [a, b, c], |inputs| {
+                let [a, b, c] = inputs.map(|input| input.unary(Op::FConvert, Scalar::F64));
+                Self::add(a * b, c, Rounding::Odd).unary(Op::FConvert, Scalar::F32)
+            });
         }
         a.builder.call("fused_multiply_add", [a, b, c], |[a, b, c]| {
             let (product, product_error) = exact_product(a, b);
             let (sum, sum_error) = exact_sum(product, c);
-            let rest = sum_error + product_error;
+            let rest = Self::add(sum_error, product_error, Rounding::Odd);
             (rest.is_finite() & rest.ne(0.0)).select(sum + rest, sum)
         })
     }

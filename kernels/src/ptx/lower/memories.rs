@@ -326,7 +326,9 @@ impl<'b> Memories<'b> {
         match (invariant, writes) {
             // Such loads can be moved ahead of stores, which loops over rows need for their speed.
             (true, _) => vec![Decoration::NonWritable, Decoration::Restrict],
-            (_, true) if reads && self.synchronizes => vec![Decoration::Coherent],
+            (_, true) if reads && self.synchronizes => {
+                vec![Decoration::Coherent]
+            }
             _ => Vec::new(),
         }
     }

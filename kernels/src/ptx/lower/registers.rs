@@ -19,12 +19,13 @@ enum Life {
     Unset,
     /// Set once, on every way to here.
     Set,
-    /// Set once, in an arm that has ended.
+    /// Set once, in an arm or a loop that has ended.
     Over,
     Varying,
 }
 
-fn follow(nodes: &[Node], lives: &mut [Life], set: &mut Vec<Register>) {
+fn follow(nodes: &[Node], lives: &mut [Life], last_read: Option<Register>) {
+    let mut set = Vec::new();
     let read = |lives: &mut [Life], register: Register| {
         if lives[register.index()] != Life::Set {
             lives[register.index()] = Life::Varying;
@@ -43,19 +44,16 @@ fn follow(nodes: &[Node], lives: &mut [Life], set: &mut Vec<Register>) {
             Node::If { condition, arms, .. } => {
                 read(lives, condition.predicate);
                 for arm in arms {
-                    let start = set.len();
-                    follow(arm, lives, set);
-                    for register in set.drain(start..) {
-                        if lives[register.index()] == Life::Set {
-                            lives[register.index()] = Life::Over;
-                        }
-                    }
+                    follow(arm, lives, None);
                 }
             }
-            Node::Loop { body, again, .. } => {
-                follow(body, lives, set);
-                read(lives, *again);
-            }
+            Node::Loop { body, again, .. } => follow(body, lives, Some(*again)),
+        }
+    }
+    last_read.into_iter().for_each(|register| read(lives, register));
+    for register in set {
+        if lives[register.index()] == Life::Set {
+            lives[register.index()] = Life::Over;
         }
     }
 }
@@ -63,7 +61,7 @@ fn follow(nodes: &[Node], lives: &mut [Life], set: &mut Vec<Register>) {
 impl<'b> Slots<'b> {
     pub(super) fn new(builder: &'b Builder, nodes: &[Node], registers: &'b Registers) -> Self {
         let mut lives = vec![Life::Unset; registers.count()];
-        follow(nodes, &mut lives, &mut Vec::new());
+        follow(nodes, &mut lives, None);
         let slot = |(life, &bits): (Life, &u8)| match (life, Scalar::holding(bits.into())) {
             (Life::Varying, ty) => Slot::Variable(builder.variable(ty)),
             (_, ty) => Slot::Value(builder.constant(ty, 0)),

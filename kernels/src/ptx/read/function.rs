@@ -10,7 +10,8 @@ use super::statement::{Name, Operand};
 use super::tokens::shortened;
 use crate::Result;
 use crate::ptx::ir::{
-    Condition, Input, Instruction, IntegerOp, Memory, Op, Register, Registers, Special, Type, WARP,
+    Access, Condition, Input, Instruction, IntegerOp, Memory, Op, Register, Registers, Special,
+    Type, WARP,
 };
 
 const MOST_SCOPES: usize = 64;
@@ -87,12 +88,23 @@ pub(super) struct Reader<'a> {
     /// For each label, the one of an outer scope that it turned out to be.
     aliases: Vec<u32>,
     carry: Option<Register>,
+    /// Those of the parameters whose addresses it has taken.
+    copied_bytes: u64,
 }
 
 impl<'a> Reader<'a> {
     pub(super) fn new(outline: &'a Outline, at: u32) -> Self {
-        let (function, targets, aliases, carry) = Default::default();
-        Self { outline, function, at, targets, scopes: vec![Scope::default()], aliases, carry }
+        let (function, targets, aliases, carry, copied_bytes) = Default::default();
+        Self {
+            outline,
+            function,
+            at,
+            targets,
+            scopes: vec![Scope::default()],
+            aliases,
+            carry,
+            copied_bytes,
+        }
     }
 
     fn scope(&mut self) -> &mut Scope<'a> {
@@ -289,8 +301,11 @@ impl<'a> Reader<'a> {
             Some(Symbol::Variable(variable)) if ty.bits >= 32 => {
                 return Ok(self.variable_address(variable, name));
             }
+            Some(Symbol::Parameter(index, bytes)) if ty.bits >= 32 => {
+                return self.copy_parameter(index, bytes, name);
+            }
             Some(Symbol::Cells(_) | Symbol::Parameter(..)) => {
-                bail!(Unsupported: "the address of a parameter is not supported")
+                bail!(Unsupported: "the address of a function's parameter is not supported")
             }
             Some(_) => bail!("{} can't stand there", shortened(name.text)),
             None => return self.special(name),
@@ -301,6 +316,33 @@ impl<'a> Reader<'a> {
         } else {
             register.into()
         })
+    }
+
+    /// An entry's parameter has an address as a copy in local memory.
+    fn copy_parameter(&mut self, index: u32, bytes: u64, name: Name) -> Result<Input> {
+        // The copies are code, which must grow in line with the text.
+        const MOST_BYTES: u64 = 16 << 10;
+        self.copied_bytes += bytes.min(MOST_BYTES + 1);
+        ensure!(self.copied_bytes <= MOST_BYTES, Limit: "it takes the addresses of over {MOST_BYTES} bytes of parameters");
+        let storage = Storage { bytes, alignment: 16, element_bytes: 1, contents: Vec::new() };
+        let variable = self.function.variables.len() as u32;
+        self.function.variables.push(Arc::new(Variable {
+            memory: Memory::Local,
+            is_global: false,
+            storage,
+        }));
+        let start = self.variable_address(variable, Name { offset: 0, element: 0, ..name });
+        let ty = if bytes.is_multiple_of(4) { Type::U32 } else { Type::unsigned(8) };
+        for offset in (0..bytes as u32).step_by(ty.bytes() as usize) {
+            let value = self.compute(Op::Parameter { index, offset }, ty, 32, &[]);
+            let access = Access {
+                memories: [Memory::Local].into(),
+                displacement: offset.into(),
+                ..Access::default()
+            };
+            self.emit(Op::Store(access), ty, &[], &[start, value]);
+        }
+        Ok(self.variable_address(variable, name))
     }
 
     pub(super) fn variable_address(&mut self, index: u32, name: Name) -> Input {

@@ -2,9 +2,7 @@
 
 use super::{Written, integer_conversion};
 use crate::Result;
-use crate::ptx::ir::{
-    Access, AtomicOp, Input, IntegerOp, Memory, Op, Pattern, Register, Rounding, Type,
-};
+use crate::ptx::ir::{Access, AtomicOp, Input, IntegerOp, Memory, Op, Register, Rounding, Type};
 use crate::ptx::read::function::{Cells, Symbol};
 use crate::ptx::read::statement::{Name, Operand};
 use crate::ptx::read::tokens::{Number, shortened};
@@ -192,9 +190,7 @@ impl<'a> Written<'_, 'a> {
         let access = Access {
             memories: memory.into_iter().collect(),
             displacement: name.offset,
-            invariant: false,
-            volatile: false,
-            pattern: Pattern::default(),
+            ..Access::default()
         };
         Ok((address, access))
     }
@@ -211,14 +207,15 @@ impl<'a> Written<'_, 'a> {
             true => (self.results(&values, ty)?, Vec::new()),
             false => (Vec::new(), self.inputs(&values, ty)?),
         };
-        if self
-            .modifiers
-            .choose(&[(".param", ()), (".param::entry", ()), (".param::func", ())])
-            .is_some()
-        {
-            return self.move_parameter(self.bracketed(place)?, ty, &results, &inputs);
+        let mut memory = self.memory();
+        let spellings = [(".param", ()), (".param::entry", ()), (".param::func", ())];
+        if self.modifiers.choose(&spellings).is_some() {
+            let name = self.bracketed(place)?;
+            if !loads || !matches!(self.reader.symbol(name.text), Some(Symbol::Register(_))) {
+                return self.move_parameter(name, ty, &results, &inputs);
+            }
+            memory = Some(Memory::Local);
         }
-        let memory = self.memory();
         let (address, mut access) = self.access(place, memory)?;
         access.invariant = loads && self.modifiers.take(".nc");
         access.volatile = order.volatile;
@@ -239,7 +236,7 @@ impl<'a> Written<'_, 'a> {
             Some(Symbol::Parameter(_, bytes)) if inputs.is_empty() => bytes,
             Some(Symbol::Cells(cells)) => (cells.count * cells.bytes).into(),
             Some(Symbol::Register(_) | Symbol::Parameter(..)) => {
-                bail!(Unsupported: "a parameter can only be read, and by its name")
+                bail!(Unsupported: "such a parameter can only be read")
             }
             _ => bail!("there is no parameter {}", shortened(name.text)),
         };
