@@ -13,12 +13,13 @@ from pathlib import Path
 
 from .errors import Problem
 from .installation import Installation
-from .workloads import WORKLOADS, Contender, Entry
+from .workloads import STOCK_VULKAN, WORKLOADS, Contender, Entry
 
 PACKAGE = Path(__file__).resolve().parent
 NATIVE = PACKAGE / "native"
 
 _APPLICATIONS = [each.request for each in WORKLOADS.values() if each.suite == "applications"]
+_ONLY_FOR_CUDA = [name for name in _APPLICATIONS if STOCK_VULKAN not in WORKLOADS[name].contenders]
 # For each suite: the pipelines that run on the device, and those that check them on the CPU.
 _PIPELINES = {
     "speed": (["affine", "blur", "pyramid", "sweep", "checksum"], ["blur", "pyramid", "sweep"]),
@@ -102,19 +103,20 @@ class _Plan:
         return [self.compile("floor_vulkan"), bare], ["-lvulkan"]
 
     def halide_parts(self, suite: str, contender: Contender) -> tuple[list[_Step], list[str]]:
-        on_device, on_cpu = _PIPELINES[suite]
+        target = contender.target
+        left_out = _ONLY_FOR_CUDA if target == "vulkan" else []
+        on_device, on_cpu = ([n for n in names if n not in left_out] for names in _PIPELINES[suite])
         is_maar = contender.runtime == "maar"
         references = [self.pipeline("cpu", name) for name in on_cpu]
-        # Both APIs' headers declare the same functions, so one object serves every contender.
-        headers = [self.pipeline("vulkan", name) for name in on_device]
-        defines = [f"-DDEVICE_INTERFACE=halide_{contender.api}_device_interface"]
+        kernels = [self.pipeline(target, name) for name in on_device]
+        defines = [f"-DDEVICE_INTERFACE=halide_{target}_device_interface"]
         defines += ["-DWITH_MAAR", *self.maar.flags("--cflags")] if is_maar else []
         parts = [
-            self.compile(suite, generated=headers + references),
+            self.compile(suite, generated=kernels + references, suffix=f"-{target}"),
             self.compile("contender", *defines, suffix=f"-{contender.base}"),
-            *(self.pipeline(contender.api, name) for name in on_device),
+            *kernels,
             *references,
-            self.pipeline("cpu" if is_maar else contender.api, "runtime"),
+            self.pipeline("cpu" if is_maar else target, "runtime"),
         ]
         # With new dtags, LD_LIBRARY_PATH wins over the folder that was linked against.
         flags = [*self.maar.flags("--libs"), "-Wl,--enable-new-dtags"] if is_maar else []

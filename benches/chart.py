@@ -7,12 +7,13 @@ from .errors import Problem
 from .results import Results
 from .targets import speedup
 from .units import digits
-from .workloads import MAAR_CUDA, MAAR_VULKAN, STOCK_CUDA, STOCK_VULKAN, WORKLOADS
+from .workloads import MAAR_CUDA, MAAR_PTX, MAAR_VULKAN, STOCK_CUDA, STOCK_VULKAN, WORKLOADS
 
 # The colours stay distinct to colour-blind readers.
 SERIES = [
     (MAAR_VULKAN, STOCK_VULKAN, "Maar Vulkan over stock Vulkan", "#0072b2"),
     (MAAR_VULKAN, STOCK_CUDA, "Maar Vulkan over stock CUDA", "#e69f00"),
+    (MAAR_PTX, STOCK_CUDA, "PTX on Vulkan over stock CUDA", "#cc79a7"),
     (MAAR_CUDA, STOCK_CUDA, "Maar CUDA over stock CUDA", "#009e73"),
 ]
 WIDTH, LEFT, RIGHT, TOP, BAR, GAP = 860, 220, 800, 84, 11, 10
@@ -60,7 +61,7 @@ def chart(results: Results) -> str:
     frame = [_box(0, 0, WIDTH, y + GAP, "white"), _text(16, 26, heading, size=16)]
     colours = {colour for bars in groups.values() for _, colour in bars}
     for index, (_, _, label, colour) in enumerate(each for each in SERIES if each[3] in colours):
-        x = 16.0 + 240 * index
+        x = 16.0 + 210 * index
         frame += [_box(x, 40, 12, 12, colour), _text(x + 18, 50, label)]
     for power in range(math.ceil(math.log10(lowest)), math.floor(math.log10(highest)) + 1):
         x = x_of(10**power)

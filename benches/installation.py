@@ -42,9 +42,10 @@ class Installation:
         return shlex.split(self._ask("config", option))
 
     def device(self, api: str) -> Device:
-        """The properties of the device that Maar uses by default, and its `halide_target`."""
+        """The properties of the device that Maar uses by default, and its Halide targets."""
         first = json.loads(self._ask("devices", "--plugin", api, "--json"))[0]
-        return {**first["properties"], "halide_target": first["halide_target"]}
+        targets = {key: first[key] for key in ("halide_target", "halide_cuda_target")}
+        return {**first["properties"], **targets}
 
     def copy_to(self, folder: Path) -> None:
         folder.mkdir()

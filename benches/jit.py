@@ -1,4 +1,4 @@
-"""The worker for the Python JIT: `python -m benches.jit RUNTIME API APPLICATION...`.
+"""The worker for the Python JIT: `python -m benches.jit RUNTIME TARGET APPLICATION...`.
 
 It is an ordinary Halide program that mirrors native/applications.cpp. Maar gets in by `maar run`.
 """
@@ -78,8 +78,8 @@ def downloaded_bytes(runtime: str) -> int:
     return int(maar.stats().get("downloaded_bytes", 0))
 
 
-def main(runtime: str, api: str, *names: str) -> None:
-    targets = [hl.Target(f"host-{GPU_FEATURES[api]}"), hl.Target("host")]
+def main(runtime: str, place: str, *names: str) -> None:
+    targets = [hl.Target(f"host-{GPU_FEATURES[place]}"), hl.Target("host")]
     compiled = {name: [compile_application(name, target) for target in targets] for name in names}
     print("@ready", flush=True)
     for name, *sizes in map(str.split, sys.stdin):

@@ -158,12 +158,11 @@ class Race:
             command = [settings.workers / entry.program]
         else:
             command = [settings.maar.command, "run", "--"] if contender.runtime == "maar" else []
-            command += [sys.executable, "-m", "benches.jit", contender.runtime, contender.api]
+            command += [sys.executable, "-m", "benches.jit", contender.runtime, contender.target]
             command += [workload.request for workload in entry.workloads]
         stock = stock_environment(settings.device) if contender.runtime == "stock" else {}
-        return Worker(
-            contender.name, command, self._environment | stock | contender.environment | extra
-        )
+        own = stock | {"MAAR_CUDA_ON": contender.api} | contender.environment
+        return Worker(contender.name, command, self._environment | own | extra)
 
     def _describe_setup(self) -> dict[str, str]:
         device = self._settings.device

@@ -86,7 +86,7 @@ def _pairs(results: Results) -> Iterator[tuple[str, str]]:
         peers: Sequence[str] = (STOCK_VULKAN, STOCK_CUDA, FLOOR_VULKAN)
         if contender.variant:
             peers = [contender.base]
-        elif contender.api == "cuda":
+        elif contender.target == "cuda":
             peers = [STOCK_CUDA]
         yield from ((contender.name, peer) for peer in peers)
 

@@ -11,6 +11,7 @@ from .workloads import (
     FLOOR_VULKAN,
     GROWTH_SCALES,
     MAAR_CUDA,
+    MAAR_PTX,
     MAAR_VULKAN,
     STOCK_CUDA,
     STOCK_VULKAN,
@@ -96,6 +97,8 @@ VULKAN_ON_GPU = [
     ),
 ]
 
+PTX = [target for target in VULKAN_ON_GPU if target.peer == STOCK_CUDA]
+
 VULKAN_ON_LAVAPIPE = [
     Faster("launch_dependent", STOCK_VULKAN, 3),
     Faster("allocate_free", STOCK_VULKAN, 50),
@@ -141,8 +144,9 @@ def verdicts(results: Results) -> Iterator[Verdict]:
         vulkan = VULKAN_ON_LAVAPIPE if results.setup.get("LP_NUM_THREADS") == "0" else []
     for name in results.contenders:
         base = Contender.named(name).base
-        if base in (MAAR_VULKAN, MAAR_CUDA):
-            for target in vulkan if base == MAAR_VULKAN else CUDA:
+        targets = {MAAR_VULKAN: vulkan, MAAR_PTX: PTX, MAAR_CUDA: CUDA}
+        if base in targets:
+            for target in targets[base]:
                 yield from _compare(results, name, target)
             yield from _growth(results, name)
             if exits := results.exits.get(name):

@@ -6,7 +6,10 @@ from dataclasses import dataclass, field, replace
 STOCK_VULKAN, STOCK_CUDA = "stock-vulkan", "stock-cuda"
 FLOOR_VULKAN, FLOOR_CUDA = "floor-vulkan", "floor-cuda"
 MAAR_VULKAN, MAAR_CUDA = "maar-vulkan", "maar-cuda"
-CONTENDERS = (STOCK_VULKAN, STOCK_CUDA, FLOOR_VULKAN, FLOOR_CUDA, MAAR_VULKAN, MAAR_CUDA)
+# Halide's cuda target, on Vulkan.
+MAAR_PTX = "maar-ptx"
+_MAARS = (MAAR_VULKAN, MAAR_PTX, MAAR_CUDA)
+CONTENDERS = (STOCK_VULKAN, STOCK_CUDA, FLOOR_VULKAN, FLOOR_CUDA, *_MAARS)
 SUITES = ("speed", "applications", "jit", "growth")
 GROWTH_SCALES = (1, 10, 100)
 
@@ -34,7 +37,12 @@ class Contender:
 
     @property
     def api(self) -> str:
-        return self.base.split("-")[1]
+        return "vulkan" if self.base == MAAR_PTX else self.target
+
+    @property
+    def target(self) -> str:
+        """What Halide compiles for."""
+        return "cuda" if self.base == MAAR_PTX else self.base.split("-")[1]
 
 
 @dataclass(frozen=True)
@@ -45,7 +53,7 @@ class Workload:
     sizes: tuple[int, ...]
     small_sizes: tuple[int, ...]
     title: str
-    contenders: tuple[str, ...] = (STOCK_VULKAN, STOCK_CUDA, MAAR_VULKAN, MAAR_CUDA)
+    contenders: tuple[str, ...] = (STOCK_VULKAN, STOCK_CUDA, *_MAARS)
     # The figure is bytes a second, not seconds.
     is_rate: bool = False
     suffix: str = ""
@@ -55,7 +63,7 @@ class Workload:
         return self.request + self.suffix
 
 
-_WITH_FLOOR = (STOCK_VULKAN, STOCK_CUDA, FLOOR_VULKAN, MAAR_VULKAN, MAAR_CUDA)
+_WITH_FLOOR = (STOCK_VULKAN, STOCK_CUDA, FLOOR_VULKAN, *_MAARS)
 _DMA = (FLOOR_VULKAN, FLOOR_CUDA, MAAR_VULKAN, MAAR_CUDA)
 _FRAME, _LARGE, _SMALL = (1920, 1080), (8192, 4096), (256, 128)
 
@@ -86,6 +94,17 @@ _APPLICATIONS = [
     Workload("applications", "stencil_solver", (1024, 1024, 100), (256, 256, 3), "Stencil solver"),
 ]
 
+# Halide's vulkan target can't compile these.
+_ON_PTX = (STOCK_CUDA, MAAR_PTX, MAAR_CUDA)
+_CUDA_APPLICATIONS = [
+    Workload("applications", request, (*_FRAME, 1), (*_SMALL, 1), title, _ON_PTX)
+    for request, title in [
+        ("equalize", "Equalize, atomics"),
+        ("row_smoothing", "Row smoothing, lanes"),
+        ("corners", "Corners, mixed shared"),
+    ]
+]
+
 _JIT = [
     replace(workload, suite="jit", suffix="_jit", title=f"{workload.title}, Python JIT")
     for workload in _APPLICATIONS
@@ -109,7 +128,10 @@ _GROWTH = [
     for scale in GROWTH_SCALES
 ]
 
-WORKLOADS = {workload.name: workload for workload in _SPEED + _APPLICATIONS + _JIT + _GROWTH}
+WORKLOADS = {
+    workload.name: workload
+    for workload in _SPEED + _APPLICATIONS + _CUDA_APPLICATIONS + _JIT + _GROWTH
+}
 
 
 @dataclass(frozen=True)

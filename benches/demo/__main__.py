@@ -61,6 +61,19 @@ def sharpen(
         )
 
 
+def on_maar(maar: Installation, source: Path, target: str) -> tuple[Frame, dict[str, int]]:
+    stats = source.with_name("stats.json")
+    prefix: list[str | Path] = [maar.command, "run", "--cuda-on", "vulkan", "--stats", stats, "--"]
+    frame = sharpen(source, target, prefix, {})
+    sys.stderr.write(frame.messages)
+    if frame.status:
+        raise Failure(describe_exit(frame.status))
+    counters: dict[str, int] = json.loads(stats.read_text())
+    if not counters["dispatches"]:
+        raise Failure("the kernels ran on another runtime")
+    return frame, counters
+
+
 def require_match(frame: Frame, reference: Frame) -> Frame:
     """Floats round differently on each device, so a channel may be off by one."""
     got, want = picture.to_channels(frame.pixels), picture.to_channels(reference.pixels)
@@ -72,7 +85,7 @@ def require_match(frame: Frame, reference: Frame) -> Frame:
 
 def show(name: str, frame: Frame, remark: str = "") -> None:
     crash = f"; then, at exit: {describe_exit(frame.status)}" if frame.status else ""
-    print(f"{name:<14}{duration(frame.seconds):>9}  matches the CPU{remark}{crash}", flush=True)
+    print(f"{name:<16}{duration(frame.seconds):>9}  matches the CPU{remark}{crash}", flush=True)
 
 
 def demonstrate(image: Path | None, output: Path) -> int:
@@ -93,7 +106,7 @@ def demonstrate(image: Path | None, output: Path) -> int:
     print("Time for a frame, upload and download included:", flush=True)
 
     with tempfile.TemporaryDirectory() as folder:
-        source, stats = Path(folder, "input.npy"), Path(folder, "stats.json")
+        source = Path(folder, "input.npy")
         np.save(source, picture.to_pixels(original))
         target = device["halide_target"]
         try:
@@ -108,20 +121,18 @@ def demonstrate(image: Path | None, output: Path) -> int:
         except Failure as failure:
             print(f"  stock Halide failed: {failure}", flush=True)
 
-        try:
-            prefix: list[str | Path] = [maar.command, "run", "--stats", stats, "--"]
-            frame = require_match(sharpen(source, target, prefix, {}), reference)
-            sys.stderr.write(frame.messages)
-            if frame.status:
-                raise Failure(describe_exit(frame.status))
-            counters = json.loads(stats.read_text())
-            if not counters["dispatches"]:
-                raise Failure("the kernels ran on another runtime")
-        except Failure as failure:
-            print(f"  Maar failed: {failure}")
-            return 1
+        routes = {"Maar": target, "Maar, from PTX": device["halide_cuda_target"]}
+        for name, target in routes.items():
+            try:
+                frame, counters = on_maar(maar, source, target)
+                require_match(frame, reference)
+            except Failure as failure:
+                print(f"  {name} failed: {failure}")
+                return 1
+            gain = f"; {digits(stock.seconds / frame.seconds)}× as fast" if stock else ""
+            show(f"  {name}", frame, gain)
 
-    show("  Maar", frame, f"; {digits(stock.seconds / frame.seconds)}× as fast" if stock else "")
+    print("The last is Halide's cuda target, translated for Vulkan.")
     print(f"Maar ran {counters['dispatches']:,} kernels in {counters['submits']:,} submits.")
     if device["type"] == "cpu":
         print("This device emulates a GPU, so the kernels take the time. Maar gains on a real one.")

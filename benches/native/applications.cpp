@@ -10,6 +10,16 @@
 #include "stencil_solver.h"
 #include "stencil_solver_on_cpu.h"
 
+// They are compiled only for the cuda target.
+#if __has_include("equalize.h")
+#include "corners.h"
+#include "corners_on_cpu.h"
+#include "equalize.h"
+#include "equalize_on_cpu.h"
+#include "row_smoothing.h"
+#include "row_smoothing_on_cpu.h"
+#endif
+
 using namespace bench;
 
 namespace {
@@ -74,5 +84,10 @@ int main() {
         {"bilateral_grid", application(bilateral_grid, bilateral_grid_on_cpu)},
         {"matrix_product", application(matrix_product, matrix_product_on_cpu)},
         {"stencil_solver", application(stencil_solver, stencil_solver_on_cpu)},
+#if __has_include("equalize.h")
+        {"equalize", application(equalize, equalize_on_cpu)},
+        {"row_smoothing", application(row_smoothing, row_smoothing_on_cpu)},
+        {"corners", application(corners, corners_on_cpu)},
+#endif
     });
 }

@@ -31,12 +31,20 @@ def test_every_compiled_workload_is_right_under_maar_and_the_floor(bench):
     results = bench.results()
     assert results.failures == {}
     for workload in WORKLOADS.values():
-        if workload.suite in suites:
+        if workload.suite in suites and "maar-vulkan" in workload.contenders:
             assert results.figure(workload.name, "maar-vulkan") > 0
             assert workload.title in output
     assert results.figure("sweep", "floor-vulkan") > 0
     assert results.figure("programs_x100", "maar-vulkan", "dispatches") > 2000
     assert "splat" in results.kernels["bilateral_grid"]["maar-vulkan"]
+
+
+def test_the_cuda_targets_applications_are_right_on_vulkan(bench):
+    bench(*BRIEFLY, "-w", "applications", "-c", "maar-ptx")
+    results = bench.results()
+    assert results.failures == {}
+    for name in "local_laplacian", "equalize", "row_smoothing", "corners":
+        assert results.figure(name, "maar-ptx", "dispatches") > 0
 
 
 def test_stock_and_maar_run_side_by_side(bench):

@@ -24,7 +24,7 @@ def test_the_demo_raises_contrast_and_keeps_size_and_transparency(demo, tmp_path
     lines = demo("in.png", "-o", "out.png").stdout.splitlines()
 
     assert any(line.startswith("  stock Halide") for line in lines)
-    assert any(line.startswith("  Maar") and "matches the CPU" in line for line in lines)
+    assert sum(line.startswith("  Maar") and "matches the CPU" in line for line in lines) == 2
     result = np.array(Image.open(tmp_path / "out.png"))
     np.testing.assert_array_equal(result[..., 3], source[..., 3])
     before, after = (np.abs(np.diff(each[..., 1].astype(int))).mean() for each in (source, result))

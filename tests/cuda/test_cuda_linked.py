@@ -9,6 +9,11 @@ import pytest
 SOURCE = Path(__file__).parent / "native" / "linked.cpp"
 CASES = re.findall(r"^CASE\((\w+)\)", SOURCE.read_text(), re.MULTILINE)
 REPEATED = "a_repeated_pipeline_goes_as_a_graph"
+ON_VULKAN = [
+    "a_crop_made_in_c_is_as_dirty_as_its_parent",
+    "buffers_copy_between_cuda_and_vulkan",
+    "on_vulkan_what_needs_cuda_itself_is_refused",
+]
 EXTERN = "an_extern_stage_may_ask_halide_for_the_context_and_the_stream"
 
 
@@ -17,7 +22,7 @@ def linked(build):
     return build("linked", SOURCE, "one_step.o", "four_steps.o", "around_extern.o", "runtime.o")
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if not case.startswith("simulated")])
+@pytest.mark.parametrize("case", [case for case in CASES if not case.startswith(("simulated", "on_vulkan"))])
 def test_case(maar, linked, driver, case):
     env = driver | {"CUDA_PLUGIN": maar.plugin("cuda")}
     assert maar.command(linked, case, env=env).output == ""
@@ -26,6 +31,11 @@ def test_case(maar, linked, driver, case):
 @pytest.mark.parametrize("case", [case for case in CASES if case.startswith("simulated")])
 def test_simulated_case(maar, linked, simulated, case):
     assert maar.command(linked, case, env=simulated).output == ""
+
+
+@pytest.mark.parametrize("case", ON_VULKAN)
+def test_case_on_vulkan(maar, linked, case):
+    assert maar.command(linked, case, env={"MAAR_CUDA_ON": "vulkan"}).output == ""
 
 
 @pytest.mark.parametrize("setting", ["MAAR_DISABLE=graphs", "MAAR_CUDA_BATCH=never"])

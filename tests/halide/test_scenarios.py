@@ -10,7 +10,15 @@ import pytest
 FOLDER = Path(__file__).parent / "scenarios"
 ALL = ["pipelines", "kernels", "views", "memory"]
 FALLBACKS = "addresses,push_descriptors,timeline,mapped_memory,host_import,reuse,coherent_readback"
-MODULES = {"defaults": ALL, "fallbacks": ["kernels", "views"], "halide_19": ["kernels", "views"]}
+ON_PTX = {"MAAR_CUDA_ON": "vulkan", "SCENARIO_TARGET": "host-cuda-cuda_capability_86"}
+LEAST_DEVICE = f"{FALLBACKS},float_atomics,narrow_types,shared_layout,subgroups"
+MODULES = {
+    "defaults": ALL,
+    "fallbacks": ["kernels", "views"],
+    "halide_19": ["kernels", "views"],
+    "ptx": [*ALL, "warps"],
+    "ptx_of_halide_19_with_fallbacks": ["kernels", "warps"],
+}
 
 
 def scenarios(modules):
@@ -21,7 +29,12 @@ def scenarios(modules):
 @pytest.fixture(scope="module")
 def report(module_maar, halide_19):
     """Runs a setup's process once, for all its tests, also when it fails."""
-    environments = {"fallbacks": {"MAAR_DISABLE": FALLBACKS}, "halide_19": halide_19}
+    environments = {
+        "fallbacks": {"MAAR_DISABLE": FALLBACKS},
+        "halide_19": halide_19,
+        "ptx": ON_PTX,
+        "ptx_of_halide_19_with_fallbacks": ON_PTX | halide_19 | {"MAAR_DISABLE": LEAST_DEVICE},
+    }
 
     @functools.cache
     def report(setup):

@@ -84,11 +84,13 @@ def test_each_variable_for_a_file_still_makes_it(maar):
 
 
 def test_the_other_variables_keep_their_effects(maar):
-    """tests/halide holds MAAR_ENABLE, and tests/tvm MAAR_TVM: each needs a setup of theirs."""
+    """tests/halide holds MAAR_ENABLE, which needs an application's own device."""
     trace = FROZEN / "traces/halide_vulkan_blur.trace"
     maar.cli("replay", trace, env={"MAAR_FAULT_KERNEL": "down"}, status=1)
     shutil.copy(maar.plugin("null"), maar.scratch / "libmaar_plugin_mine.so")
     maar.cli("devices", "--plugin=mine", env={"MAAR_PLUGIN_PATH": maar.scratch})
+    script = "import tvm, maar._tvm as t; t.autoload(); assert tvm.runtime.enabled('vulkan')"
+    maar.python(script, preload=False, env={"MAAR_TVM": 1})
     script = (
         FIRST_CALLS.replace("sys.exit", "")
         + """

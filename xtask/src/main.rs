@@ -20,6 +20,7 @@ Usage: cargo xtask COMMAND
                    lint, rust, python
   test --gpu       Run the tests that need a real GPU
   bench [ARGS]...  Run the benchmarks; `bench --help` lists the choices
+  sweep [TARGET]   Compare every Halide operator, and random pipelines, with the CPU
   snapshots        Rewrite snapshots/ to what the scheduler does now
   dist             Build the wheel, the source distribution and the C SDK into dist/
 
@@ -54,6 +55,22 @@ fn benchmark(module: &str, debian_packages: &[&str], arguments: &[OsString]) -> 
     run(python.env("MAAR_LIBRARY_DIR", target_dir().join("release")).args(arguments))
 }
 
+/// On the default Vulkan device, unless MAAR_CUDA_ON says otherwise.
+fn sweep(target: Option<&OsString>) -> Result<()> {
+    setup::vulkan_driver()?;
+    setup::python_packages("test")?;
+    run(&mut cargo("build --locked"))?;
+    let target = target.map_or("host-cuda-cuda_capability_86".as_ref(), OsString::as_os_str);
+    let api = std::env::var_os("MAAR_CUDA_ON").unwrap_or_else(|| "vulkan".into());
+    let script = |name: &str, arguments: &[&str]| {
+        let mut maar = Command::new(target_dir().join("debug/maar"));
+        process::prepend(&mut maar, "PYTHONPATH", &root().join("python"))?;
+        maar.env("MAAR_CUDA_ON", &api).args(["run", "--"]).arg(setup::python("").get_program());
+        run(maar.arg(root().join("tests/halide/sweeps").join(name)).arg(target).args(arguments))
+    };
+    script("operators.py", &[]).and(script("pipelines.py", &["0", "100"]))
+}
+
 fn snapshots() -> Result<()> {
     setup::debian_packages(&["libvulkan1", "mesa-vulkan-drivers", "vulkan-validationlayers"])?;
     run(&mut cargo("build --workspace"))?;
@@ -75,6 +92,7 @@ fn dispatch(arguments: &[OsString]) -> Result<()> {
         Some("bench") => benchmark("benches", &["glslang-tools", "libvulkan-dev"], rest),
         Some("test") if rest == ["--gpu"] => test::on_gpu(),
         Some("test") => test::on_lavapipe(rest),
+        Some("sweep") if rest.len() < 2 => sweep(rest.first()),
         Some("snapshots") if rest.is_empty() => snapshots(),
         Some("dist") if rest.is_empty() => dist(),
         Some("help" | "--help" | "-h") => {

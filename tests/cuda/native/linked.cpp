@@ -422,6 +422,25 @@ CASE(copies_of_any_shape_match_the_host) {
     EXPECT(counter("copy_regions") == counter("copies") && counter("copies") == 40 * 3);
 }
 
+CASE(on_vulkan_what_needs_cuda_itself_is_refused) {
+    int major = 0, minor = 0;
+    EXPECT(cuda()->compute_capability(nullptr, &major, &minor) == 0 && major == 8 && minor == 6);
+    Words source = filled(1), result(words), foreign(nullptr, words);
+    EXPECT(four_steps(source, result) == 0 && counter("translations") == 4);
+    const auto refused = [](bool failed) {
+        const bool explained = said("needs CUDA itself");
+        last_error.clear();
+        return failed && explained;
+    };
+    Handle context;
+    EXPECT(refused(halide_cuda_acquire_context(nullptr, &context, true) != 0));
+    EXPECT(refused(halide_cuda_get_device_ptr(nullptr, result) == 0));
+    EXPECT(refused(foreign.device_wrap_native(cuda(), 0x10000) != 0));
+    EXPECT(holds(result, after(4, 1)));
+    halide_set_cuda_get_stream([](void *, void *, void **) { return 0; });
+    EXPECT(refused(one_step(source, result) != 0));
+}
+
 CASE(buffers_copy_between_cuda_and_vulkan) {
     Words source = filled(1), result(words), on_vulkan(words), back(words), last(words);
     EXPECT(one_step(source, result) == 0);

@@ -5,6 +5,7 @@ import numpy as np
 from support import (
     CUDA,
     TARGET,
+    TRANSLATED,
     block,
     c,
     call,
@@ -76,7 +77,7 @@ def dynamic_shared_arrays_grow_and_shrink_and_compile_once_for_each_size():
         for n in 1, 1000, 30, 1000, 1:
             want = data[:64] * 1001 + data[n : n + 64] * 999
             same(call(compiled, data, n, shape=64, dtype=np.int32), want)
-    assert counted["compilations"] == (1 if CUDA else 3)
+    assert counted["compilations"] == (1 if CUDA and not TRANSLATED else 3)
 
 
 def a_tile_of_sums_may_be_kept_in_registers():
@@ -138,7 +139,7 @@ def a_huge_grid_is_right_or_is_refused_with_the_limit():
         try:
             same(scale().of(data), scaled(data))
         except hl.HalideError as error:
-            assert shape != (9, 9) and "65535" in str(error), error
+            assert not TRANSLATED and shape != (9, 9) and "65535" in str(error), error
 
 
 def a_buffer_beyond_the_binding_range_is_right_or_is_refused_with_its_size():

@@ -13,6 +13,7 @@ TARGET = hl.Target(
     )
 )
 CUDA = TARGET.has_feature(hl.TargetFeature.CUDA)
+TRANSLATED = CUDA and os.environ.get("MAAR_CUDA_ON") == "vulkan"
 x, y, c, block, thread = hl.vars("x y c block thread")
 same = np.testing.assert_array_equal
 

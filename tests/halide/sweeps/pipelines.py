@@ -11,6 +11,7 @@ import random
 import sys
 
 import halide as hl
+import maar
 import numpy as np
 
 TYPES = [hl.UInt(8), hl.Int(8), hl.UInt(16), hl.Int(16), hl.UInt(32), hl.UInt(64)]
@@ -73,7 +74,7 @@ def schedule(rng, stages, has_lanes):
                 stage.split(x, x, lane, lanes, GUARD).tile(x, y, xo, yo, xi, yi, width, height, GUARD)
                 stage.gpu_blocks(xo, yo).gpu_threads(yi)
                 (stage.gpu_lanes if has_lanes and width == 32 else stage.gpu_threads)(xi)
-                rng.choice([stage.vectorize, stage.unroll])(lane)
+                rng.choice([stage.vectorize, stage.unroll] if lanes > 1 else [stage.unroll])(lane)
             # Nothing can go inside two kernels, and Halide keeps lanes apart from plain threads.
             kernel = None if func.has_update_definition() or (has_lanes and width == 32) else func
         elif place == "shared":
@@ -107,7 +108,7 @@ def histogram(rng, source, target):
 def pipeline(seed, target, is_cuda):
     rng = random.Random(seed)
     pixels = np.random.default_rng(seed).integers(0, 256, (HEIGHT, WIDTH), np.uint8)
-    stages = algorithm(rng, hl.Buffer(pixels))
+    stages = algorithm(rng, hl.Buffer(pixels).copy())
     output = histogram(rng, stages[-1], target) if is_cuda and seed % 5 == 0 else stages[-1]
     if target.has_gpu_feature():
         schedule(rng, stages, is_cuda and rng.random() < 0.4)
@@ -124,6 +125,7 @@ def judge(seed, target, compiled):
     compiled.set()
     got, want = on_gpu.realize([WIDTH, HEIGHT], target), on_cpu.realize([WIDTH, HEIGHT], CPU)
     np.testing.assert_array_equal(np.array(got), np.array(want))
+    assert maar.stats()["dispatches"] > 0
 
 
 def main(target, first, count):

@@ -1,0 +1,41 @@
+"""What only the cuda target compiles: lanes, atomics and assertions in kernels."""
+
+import halide as hl
+import numpy as np
+from support import TARGET, block, call, numbers, on_gpu, refused, same, thread, x, y
+
+
+def lanes_share_registers_or_shared_memory_with_no_barrier():
+    for memory in hl.MemoryType.Register, hl.MemoryType.GPUShared:
+        source, staged, func = hl.ImageParam(hl.Int(32), 2), hl.Func("staged"), hl.Func("lanes")
+        staged[x, y] = source[x, y] * 3
+        func[x, y] = staged[x, y] - staged[x + 5, y]
+        row, lane = hl.vars("row lane")
+        func.bound(x, 0, 54).tile(x, y, block, y, lane, row, 27, 3)
+        func.gpu_blocks(block, y).gpu_threads(row).gpu_lanes(lane)
+        staged.compute_at(func, row).store_in(memory).gpu_lanes(x)
+        compiled, data = func.compile_to_callable([source], TARGET), numbers(6, 59)
+        same(call(compiled, data, shape=(6, 54), dtype=np.int32), 3 * (data[:, :54] - data[:, 5:]))
+
+
+def atomics_of_each_type_lose_no_update():
+    kinds = {np.uint8: hl.UInt(8), np.int32: hl.Int(32), np.float32: hl.Float(32)}
+    for dtype, kind in (kinds | {np.float64: hl.Float(64)}).items():
+        source, func, each = hl.ImageParam(hl.Int(32), 1), hl.Func("counts"), hl.RDom([(0, 1024)])
+        func[x] = hl.cast(kind, 0)
+        func[source[each.x] % 7] += hl.cast(kind, 1)
+        outer, inner = hl.RVar("outer"), hl.RVar("inner")
+        on_gpu(func, x).update().atomic().split(each.x, outer, inner, 64)
+        func.update().gpu_blocks(outer).gpu_threads(inner)
+        compiled, data = func.compile_to_callable([source], TARGET), numbers(1024)
+        same(call(compiled, data, shape=7, dtype=dtype), np.bincount(data % 7))
+
+
+def a_failed_assertion_names_its_kernel_and_the_next_call_works():
+    source, func = hl.ImageParam(hl.Int(32), 1), hl.Func("guarded")
+    func[x] = hl.require(source[x] >= 0, source[x] + 1, "negative")
+    compiled = func.gpu_tile(x, block, thread, 8).compile_to_callable([source], TARGET)
+    data = numbers(16)
+    with refused("_guarded", "assertion"):
+        call(compiled, data - 100, shape=16, dtype=np.int32)
+    same(call(compiled, data, shape=16, dtype=np.int32), data + 1)
