@@ -52,6 +52,18 @@ check(maar.target())
     assert "--cuda-on vulkan" in lines and "already runs" in lines and '"metal"' in lines
 
 
+def test_with_the_debug_feature_an_assertion_fails_its_own_call(maar):
+    script = """
+c = hl.Func("c")
+c[x] = hl.require(a[x] < 9, a[x], "too large")
+try:
+    c.gpu_tile(x, hl.Var(), hl.Var(), 64).realize(hl.Buffer(data * 0), hl.Target("host-cuda-debug"))
+except hl.HalideError as error:
+    print(error)
+"""
+    assert '"_kernel_c_s0' in maar.python(PIPELINE + script, options=ROUTE).stdout
+
+
 def test_with_a_cuda_device_the_target_is_cudas(maar, simulated):
     script = "import maar; print(maar.target())"
     assert maar.python(script, env=simulated).stdout == "host-cuda-cuda_capability_80\n"

@@ -8,8 +8,10 @@ use super::{cuda, vulkan};
 use crate::abi::error::{Error, Result, bail, notify, status};
 use crate::abi::jit::{GET, Modules, find};
 use crate::abi::loader;
+use crate::services::settings::DEBUGS_CUDA;
 use maar_plugin_abi::{MaarError, MaarStatus};
 use std::ffi::c_void;
+use std::sync::atomic::Ordering::Relaxed;
 
 #[unsafe(export_name = "_ZN6Halide8Internal16JITSharedRuntime3getEPN4llvm6ModuleERKNS_6TargetEb")]
 unsafe extern "C-unwind" fn exported_get(
@@ -43,6 +45,9 @@ unsafe extern "C-unwind" fn get(
             }
         };
         let (stripped, used) = halide.strip(target, &["vulkan", "cuda"]);
+        if halide.strip(target, &["cuda"]).1 && halide.strip(target, &["debug"]).1 {
+            DEBUGS_CUDA.store(true, Relaxed);
+        }
         let modules = (found.get)(module, stripped.as_ptr().cast(), create);
         if modules.begin != modules.end {
             halide.export(modules.begin, used, || {

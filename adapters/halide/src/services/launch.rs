@@ -6,6 +6,7 @@ use super::loans::Loans;
 use super::memory::Memory;
 use super::module::Kernel;
 use super::programs::{Cached, Programs};
+use super::settings::DEBUGS_CUDA;
 use super::{choice, ptx};
 use crate::abi::arguments::{self, Argument, Arguments, Scalars};
 use crate::abi::error::{Error, Result, Within, bail};
@@ -145,7 +146,8 @@ pub(crate) unsafe fn run(
                     workgroup,
                     shared_bytes,
                     ..launch
-                })
+                })?;
+                if is_ptx && DEBUGS_CUDA.load(Relaxed) { open.device.sync() } else { Ok(()) }
             })
         })
     })

@@ -1,8 +1,12 @@
-//! What the user has chosen through the environment.
+//! What the user has chosen, through the environment or a target.
 
 use crate::abi::error::{Result, bail};
-use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU8};
+
+/// The JIT has compiled for `cuda` with `debug`. Its launches then wait, as in Halide's own runtime,
+/// so that a kernel's fault reaches the pipeline's error handler.
+pub(crate) static DEBUGS_CUDA: AtomicBool = AtomicBool::new(false);
 
 /// For a plugin.
 pub(crate) type Settings = Vec<(&'static str, String)>;
