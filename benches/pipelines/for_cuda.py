@@ -1,4 +1,4 @@
-"""Applications whose schedules only Halide's cuda target compiles. They take and give grey images."""
+"""Applications whose schedules only Halide's cuda target compiles, on grey images."""
 
 import halide as hl
 

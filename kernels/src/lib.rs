@@ -16,6 +16,3 @@ pub mod spirv;
 
 pub use error::{Error, ErrorKind, Result};
 pub use features::{Features, Floats};
-pub(crate) fn knob(name: &str) -> bool {
-    std::env::var(name).is_ok()
-}

@@ -64,7 +64,5 @@ def test_the_scenarios_of_the_vulkan_tests_hold(maar):
     env = {"SCENARIO_TARGET": "host-cuda"}
     maar.python(SCENARIOS / "run.py", "report.json", *modules, env=env, timeout=600)
     report = json.loads((maar.scratch / "report.json").read_text())
-    # Halide's own CUDA runtime clears nothing either.
-    del report["a_new_buffer_reads_as_zeros_though_its_memory_was_used"]
     failures = "\n".join(f"{name}: {text}" for name, text in report.items() if text)
     assert len(report) > 20 and not failures, failures

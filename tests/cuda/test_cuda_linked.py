@@ -22,7 +22,9 @@ def linked(build):
     return build("linked", SOURCE, "one_step.o", "four_steps.o", "around_extern.o", "runtime.o")
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if not case.startswith(("simulated", "on_vulkan"))])
+@pytest.mark.parametrize(
+    "case", [case for case in CASES if not case.startswith(("simulated", "on_vulkan"))]
+)
 def test_case(maar, linked, driver, case):
     env = driver | {"CUDA_PLUGIN": maar.plugin("cuda")}
     assert maar.command(linked, case, env=env).output == ""

@@ -54,10 +54,13 @@ check(maar.target())
 
 def test_with_the_debug_feature_an_assertion_fails_its_own_call(maar):
     script = """
-c = hl.Func("c")
-c[x] = hl.require(a[x] < 9, a[x], "too large")
+c, staged, reach, block = hl.Func("c"), hl.Func(), hl.Param(hl.Int(32), "reach", 5), hl.Var()
+staged[x] = hl.f32(x)
+c[x] = staged[x] + staged[x + reach]
+c.gpu_tile(x, block, hl.Var(), 8)
+staged.compute_at(c, block).bound_extent(x, 12).gpu_threads(x)
 try:
-    c.gpu_tile(x, hl.Var(), hl.Var(), 64).realize(hl.Buffer(data * 0), hl.Target("host-cuda-debug"))
+    c.realize(hl.Buffer(data), hl.Target("host-cuda-debug"))
 except hl.HalideError as error:
     print(error)
 """

@@ -64,4 +64,7 @@ def test_on_the_applications_device(maar, adopted, case):
 def test_the_applications_device_gets_the_fast_paths_that_it_names(maar, adopted):
     case = cases("adopted.cpp")[0]
     assert maar.command(adopted, case, env={"MAAR_ENABLE": "narrow_types"}).output == ""
-    assert "senseless" in maar.command(adopted, case, env={"MAAR_ENABLE": "senseless"}, status=1).output
+    assert (
+        "senseless"
+        in maar.command(adopted, case, env={"MAAR_ENABLE": "senseless"}, status=1).output
+    )

@@ -124,7 +124,9 @@ def test_a_released_trace_opens_whole_and_replays(maar, simulated, name):
     trace = FROZEN / "traces" / f"{name}.trace"
     listing = json.loads(maar.cli("show", "--json", trace).stdout)
     assert holds(listing, json.loads(trace.with_suffix(".json").read_text()))
-    report = maar.cli("replay", trace, env=simulated).stdout
+    # It was recorded on an NVIDIA GPU, and the simulated driver can't run its kernels.
+    options = ["--plugin", "vulkan"] if name == "halide_cuda_applications" else []
+    report = maar.cli("replay", trace, *options, env=simulated).stdout
     assert "all match" in report and " 0 reads" not in report
 
 

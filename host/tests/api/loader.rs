@@ -34,7 +34,7 @@ fn a_bad_table_gets_a_message_that_names_the_cause() {
     for (flag, cause) in [
         ("-Dmaar_plugin=something_else", "not a Maar plugin"),
         ("-DEDIT=return 0", "returned null"),
-        ("-DEDIT=table->major = 2; table->size = 16", "ABI version 2.0"),
+        ("-DEDIT=table->major = 2; table->size = 16", "ABI version 2."),
         ("-DEDIT=table->layout ^= 1", "layout differs"),
         ("-DEDIT=table->size -= 8", "layout differs"),
         ("-DEDIT=table->run = 0", "required entry run"),

@@ -5,7 +5,6 @@
 use rustc_hash::FxHashSet;
 
 use super::ir::{Instruction, Node, Op, Register};
-use super::lockstep::Lockstep;
 
 /// What is loaded early takes registers.
 pub(super) const MOST_LOADED_WORDS: usize = 32;
@@ -21,7 +20,11 @@ struct Window {
     gains: bool,
 }
 
-pub(super) fn hoist(nodes: &mut Vec<Node>, lockstep: &Lockstep) {
+/// Whether a load may come before an earlier instruction.
+type MayPass<'a> = &'a dyn Fn(&Instruction, &Instruction) -> bool;
+
+/// With `always`, loads also move where only arithmetic is in their way.
+pub(super) fn hoist(nodes: &mut Vec<Node>, may_pass: MayPass, always: bool) {
     let mut window = Window::default();
     for node in std::mem::take(nodes) {
         match node {
@@ -30,13 +33,14 @@ pub(super) fn hoist(nodes: &mut Vec<Node>, lockstep: &Lockstep) {
                 if window.code.len() == REACH || window.loaded_words + words > MOST_LOADED_WORDS {
                     window.finish(nodes);
                 }
-                let is_early = words > 0 && window.make_way(&each, lockstep);
+                let is_early = words > 0 && window.make_way(&each, may_pass);
                 window.loaded_words += words;
+                window.gains |= always;
                 window.code.push((each, is_early));
             }
             mut other => {
                 window.finish(nodes);
-                other.children_mut().iter_mut().for_each(|child| hoist(child, lockstep));
+                other.children_mut().iter_mut().for_each(|child| hoist(child, may_pass, always));
                 nodes.push(other);
             }
         }
@@ -46,7 +50,7 @@ pub(super) fn hoist(nodes: &mut Vec<Node>, lockstep: &Lockstep) {
 
 impl Window {
     /// Marks what the load's address needs as early, if the load and all that can be.
-    fn make_way(&mut self, load: &Instruction, lockstep: &Lockstep) -> bool {
+    fn make_way(&mut self, load: &Instruction, may_pass: MayPass) -> bool {
         let mut read = FxHashSet::<Register>::from_iter(load.registers_read());
         let mut written = FxHashSet::from_iter(load.results.iter().copied());
         let (mut moved, mut gains) = (Vec::new(), false);
@@ -59,7 +63,7 @@ impl Window {
                 read.extend(each.registers_read());
                 written.extend(&each.results);
                 moved.push(index);
-            } else if must_precede || !lockstep.may_pass(load, each) {
+            } else if must_precede || !may_pass(load, each) {
                 return false;
             }
             gains |= !each.op.is_pure() && !matches!(each.op, Op::Load(_));

@@ -160,7 +160,7 @@ impl Kernel {
         let mut nodes = structure::structure(self.graph.blocks.clone(), &mut registers)?;
         let in_subgroup =
             features.subgroup_size >= plan.workgroup.iter().product::<u32>().min(WARP);
-        if features.overlaps_loads && !crate::knob("X_NOUNROLL") {
+        if features.overlaps_loads {
             unroll::unroll(&mut nodes, &mut registers);
         }
         let order = match (in_subgroup, features.orders_warps) {
@@ -172,7 +172,7 @@ impl Kernel {
         let lockstep = Lockstep::new(&self.buffers, plan.workgroup, order);
         lockstep.add_barriers(&mut nodes);
         if features.overlaps_loads {
-            hoist::hoist(&mut nodes, &lockstep);
+            hoist::hoist(&mut nodes, &|load, earlier| lockstep.may_pass(load, earlier), false);
         }
         let waits = |op: &Op| match op {
             Op::Barrier(Barrier::Program) => true,

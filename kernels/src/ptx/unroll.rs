@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::hoist::MOST_LOADED_WORDS;
+use super::hoist::{MOST_LOADED_WORDS, hoist};
 use super::ir::{
     Clamp, Condition, Input, Instruction, IntegerOp, Memory, Node, Op, Register, Registers,
     Relation, Type, each_instruction,
@@ -64,6 +64,7 @@ fn unrolled(body: &[Node], again: Register, registers: &mut Registers) -> Option
         }
         together.push(each.into());
     }
+    hoist(&mut together, &|_, _| true, true);
     for (&kept, &last) in carried.iter().filter_map(|register| names.get_key_value(register)) {
         let ty = Type::unsigned(registers.bits(kept));
         together.push(Instruction::new(Op::Move, ty, &[kept], &[last.into()], 0).into());
@@ -97,7 +98,10 @@ impl Count {
             Some((code[at], &code[..at]))
         }
         let (flag, before) = setter(code, again.into())?;
-        let (test, before) = setter(before, *flag.inputs.first()?)?;
+        let (mut test, mut before) = setter(before, *flag.inputs.first()?)?;
+        while test.op == Op::Move {
+            (test, before) = setter(before, test.inputs[0])?;
+        }
         let goes_on = match flag.op {
             Op::Move => Relation::LESS | Relation::GREATER,
             Op::Integer(IntegerOp::Not) => Relation::EQUAL,

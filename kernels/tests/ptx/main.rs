@@ -124,3 +124,15 @@ fn the_code_grows_in_line_with_the_text() {
     };
     assert!(words(600) < 11 * words(60));
 }
+
+#[test]
+fn a_tiny_loop_makes_its_loads_together_on_a_gpu() {
+    const MULTIPLY: u32 = 5 << 16 | 132;
+    const LOAD_BY_ADDRESS: u32 = 6 << 16 | 61;
+    let loads_in_a_row = |choice| {
+        let words = translate(SAMPLE, choice).unwrap().words;
+        let runs = words.split(|&word| word == MULTIPLY);
+        runs.map(|run| run.iter().filter(|&&word| word == LOAD_BY_ADDRESS).count()).max()
+    };
+    assert_eq!([1 << 14, 3 << 13].map(loads_in_a_row), [Some(1), Some(16)]);
+}

@@ -19,7 +19,7 @@ def lanes_share_registers_or_shared_memory_with_no_barrier():
 
 
 def atomics_of_each_type_lose_no_update():
-    kinds = {np.uint8: hl.UInt(8), np.int32: hl.Int(32), np.float32: hl.Float(32)}
+    kinds = {np.ulonglong: hl.UInt(64), np.int32: hl.Int(32), np.float32: hl.Float(32)}
     for dtype, kind in (kinds | {np.float64: hl.Float(64)}).items():
         source, func, each = hl.ImageParam(hl.Int(32), 1), hl.Func("counts"), hl.RDom([(0, 1024)])
         func[x] = hl.cast(kind, 0)
@@ -32,10 +32,12 @@ def atomics_of_each_type_lose_no_update():
 
 
 def a_failed_assertion_names_its_kernel_and_the_next_call_works():
-    source, func = hl.ImageParam(hl.Int(32), 1), hl.Func("guarded")
-    func[x] = hl.require(source[x] >= 0, source[x] + 1, "negative")
-    compiled = func.gpu_tile(x, block, thread, 8).compile_to_callable([source], TARGET)
-    data = numbers(16)
+    reach, staged, func = hl.Param(hl.Int(32)), hl.Func("staged"), hl.Func("guarded")
+    staged[x] = x * 2
+    func[x] = staged[x] + staged[x + reach]
+    func.gpu_tile(x, block, thread, 8)
+    staged.compute_at(func, block).bound_extent(x, 12).gpu_threads(x)
+    compiled = func.compile_to_callable([reach], TARGET)
     with refused("_guarded", "assertion"):
-        call(compiled, data - 100, shape=16, dtype=np.int32)
-    same(call(compiled, data, shape=16, dtype=np.int32), data + 1)
+        call(compiled, 5, shape=16, dtype=np.int32)
+    same(call(compiled, 4, shape=16, dtype=np.int32), np.arange(16) * 4 + 8)

@@ -97,10 +97,10 @@ def arithmetic():
     # With a divisor of 0, or one of -1 that overflows, the CPU traps.
     safe = lambda b: hl.select((b == 0) | (~b == 0), constant(b, 5), b)  # noqa: E731
     for name in "div_round_to_zero", "mod_round_to_zero":
-        yield Operator(name, INTEGERS, lambda a, b, c, f=getattr(hl, name): f(a, safe(b)))
+        yield Operator(name, INTEGERS, lambda a, b, c, n=name: getattr(hl, n)(a, safe(b)))
     yield Operator("abs", [t for t in NUMBERS if t[0] != "u"], lambda a, b, c: hl.abs(a))
     for name in "absd", "min", "max":
-        yield Operator(name, NUMBERS, lambda a, b, c, f=getattr(hl, name): f(a, b))
+        yield Operator(name, NUMBERS, lambda a, b, c, n=name: getattr(hl, n)(a, b))
     yield Operator("clamp", NUMBERS, lambda a, b, c: hl.clamp(a, hl.min(b, c), hl.max(b, c)))
     yield Operator("select", TYPES, lambda a, b, c: hl.select(a < b, c, a))
     positive = lambda t, a, b, c: a * b * c >= 0 and fits(a * b, t) and fits(a * b + c, t)  # noqa: E731
@@ -130,7 +130,7 @@ def fixed_point():
 
 def logic():
     for name in "lt", "le", "gt", "ge", "eq", "ne":
-        yield Operator(name, TYPES, lambda a, b, c, f=getattr(operator, name): f(a, b))
+        yield Operator(name, TYPES, lambda a, b, c, n=name: getattr(operator, n)(a, b))
     for name in "and_", "or_", "xor":
         function = getattr(operator, name)
         yield Operator(name.strip("_"), ["bool", *INTEGERS], lambda a, b, c, f=function: f(a, b))
@@ -139,7 +139,7 @@ def logic():
     yield Operator("shift_right", INTEGERS, lambda a, b, c: a >> b, shiftable(False))
     yield Operator("shift_right_by_3", INTEGERS, lambda a, b, c: a >> 3)
     for name in "popcount", "count_leading_zeros", "count_trailing_zeros":
-        yield Operator(name, INTEGERS, lambda a, b, c, f=getattr(hl, name): f(a))
+        yield Operator(name, INTEGERS, lambda a, b, c, n=name: getattr(hl, n)(a))
 
 
 def mathematics():

@@ -71,7 +71,9 @@ def schedule(rng, stages, has_lanes):
             lanes = rng.choice([1, 1, 2, 4])
             func.compute_root()
             for stage in definitions(func):
-                stage.split(x, x, lane, lanes, GUARD).tile(x, y, xo, yo, xi, yi, width, height, GUARD)
+                stage.split(x, x, lane, lanes, GUARD).tile(
+                    x, y, xo, yo, xi, yi, width, height, GUARD
+                )
                 stage.gpu_blocks(xo, yo).gpu_threads(yi)
                 (stage.gpu_lanes if has_lanes and width == 32 else stage.gpu_threads)(xi)
                 rng.choice([stage.vectorize, stage.unroll] if lanes > 1 else [stage.unroll])(lane)

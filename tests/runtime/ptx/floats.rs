@@ -3,6 +3,10 @@
 use super::{Case, Kind, case, check, register, triples};
 use half::{bf16, f16};
 
+type Unary<T = f64> = fn(f64) -> T;
+type Binary<T = f64> = fn(f64, f64) -> T;
+type Integer = fn(u64) -> i128;
+
 fn value(raw: u64, bits: u32) -> f64 {
     match bits {
         16 => f16::from_bits(raw as u16).into(),
@@ -40,7 +44,7 @@ fn operands(bits: u32) -> Vec<[u64; 3]> {
     triples(&edges, |rng| nearest((rng.f64() - 0.5) * 2f64.powi(rng.i32(-8..12)), bits).unwrap())
 }
 
-fn rounders() -> [(&'static str, fn(f64) -> f64); 4] {
+fn rounders() -> [(&'static str, Unary); 4] {
     [("rni", f64::round_ties_even), ("rzi", f64::trunc), ("rmi", f64::floor), ("rpi", f64::ceil)]
 }
 
@@ -80,7 +84,7 @@ fn arithmetic(bits: u32) -> Vec<Case> {
         });
         add("add.sat", 2, |a, b, _| if a + b > 0.0 { (a + b).min(1.0) } else { 0.0 });
     }
-    let relations: [(_, fn(f64, f64) -> bool); 6] = [
+    let relations: [(_, Binary<bool>); 6] = [
         ("lt", |a, b| a < b),
         ("eq", |a, b| a == b),
         ("ne", |a, b| a.partial_cmp(&b).is_some_and(|order| order.is_ne())),
@@ -105,7 +109,7 @@ fn conversions(bits: u32) -> Vec<Case> {
             Kind::Float(bits, 0),
             right,
         ));
-        let integers: [(_, _, fn(f64) -> u64); 5] = [
+        let integers: [(_, _, Unary<u64>); 5] = [
             ("s16", 16, |a| a as i16 as u64),
             ("s32", 32, |a| a as i32 as u64),
             ("u32", 32, |a| (a as u32).into()),
@@ -162,7 +166,7 @@ fn singles_follow_ptx() {
             .filter(|b| !b.is_nan())
             .map(|b| b.to_bits().into())
     }));
-    let rough: [(_, fn(f64) -> f64); 5] = [
+    let rough: [(_, Unary); 5] = [
         ("ex2", f64::exp2),
         ("lg2", f64::log2),
         ("rsqrt", |a| 1.0 / a.sqrt()),
@@ -189,7 +193,7 @@ fn doubles_follow_ptx() {
 fn arithmetic_rounds_in_each_direction() {
     // What rounding to the nearest left out, or something of its sign.
     type Rest = fn(f64, f64, f64) -> f64;
-    let operations: [(_, fn(f64, f64) -> f64, Rest); 3] = [
+    let operations: [(_, Binary, Rest); 3] = [
         (
             "add",
             |a, b| a + b,
@@ -217,7 +221,7 @@ fn arithmetic_rounds_in_each_direction() {
 #[test]
 fn integers_round_to_floats_in_each_direction() {
     let mut cases = Vec::new();
-    let sources: [(_, _, fn(u64) -> i128); 4] = [
+    let sources: [(_, _, Integer); 4] = [
         ("s32", "%r", |a| (a as i32).into()),
         ("u32", "%r", |a| (a as u32).into()),
         ("s64", "%d", |a| (a as i64).into()),

@@ -328,7 +328,8 @@ impl<'a> Written<'_, 'a> {
         self.count(place + 2 + usize::from(op == CompareAndSwap))?;
         let (address, access) = self.access(place, memory)?;
         let mut inputs = vec![address];
-        inputs.extend(self.inputs(&self.operands[place + 1..].to_vec(), whole)?);
+        let values = self.operands.split_off(place + 1);
+        inputs.extend(self.inputs(&values, whole)?);
         let result = match returns {
             true => self.reader.result(&self.operands[0], whole)?,
             false => self.reader.temporary(whole.bits),
