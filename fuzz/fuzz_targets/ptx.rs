@@ -18,7 +18,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     };
     let access = if has(2) { Access::Addresses } else { Access::OffsetDescriptors };
     let alignments = Alignments::default();
-    let plan = Plan { access, alignments, workgroup: [48, 1, 1], shared_bytes: 64, split: has(3) };
+    let plan = Plan { access, alignments, workgroup: [48, 1, 1], shared_bytes: 64, split: has(3), checked: false };
     // Those of the seed.
     let arguments = [[Argument::Buffer; 3].as_slice(), &[Argument::Scalar { offset: 0, bytes: 4 }]].concat();
     if let Ok(translation) = program.kernel("k", &arguments).and_then(|k| k.translate(&features, &plan)) {

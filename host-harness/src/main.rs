@@ -86,3 +86,9 @@ fn main() -> ExitCode {
         }
     }
 }
+
+/// The value of `--check`.
+fn check_kinds(text: &str) -> Result<String, &'static str> {
+    let known = text.split(',').all(|kind| ["all", "bounds", "unwritten", "races"].contains(&kind));
+    known.then(|| text.to_owned()).ok_or("use all, or any of bounds, unwritten and races")
+}

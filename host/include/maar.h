@@ -113,6 +113,12 @@ MaarStatus maar_destroy_program(MaarDevice device,
                                 MaarProgram program,
                                 MaarError *error);
 
+// Gives a kernel the name that timelines and profiles show in place of its entry's.
+MaarStatus maar_label_kernel(MaarDevice device,
+                             MaarKernel kernel,
+                             const char *label,
+                             MaarError *error);
+
 // Makes a kernel of one of a program's entry points.
 MaarStatus maar_create_kernel(MaarDevice device,
                               const MaarKernelDesc *desc,

@@ -11,6 +11,7 @@ mod error;
 mod builder;
 mod features;
 pub mod halide;
+pub mod instrument;
 pub mod ptx;
 pub mod spirv;
 

@@ -488,6 +488,16 @@ typedef struct MaarSpan {
   MaarTicket ticket;
   // A `MAAR_SPAN_*`. Skip kinds that you don't know.
   uint32_t kind;
+  // Since 1.1, as are the rest: the kernel that ran, which may be destroyed by now. For other
+  // kinds they are all 0.
+  MaarKernel kernel;
+  uint32_t grid[3];
+  uint32_t workgroup[3];
+  uint32_t shared_bytes;
+  // For each thread. 0 if the driver doesn't tell, and then `spill_bytes` is unknown too.
+  uint32_t registers;
+  // The memory that each thread needs for what doesn't fit its registers.
+  uint32_t spill_bytes;
 } MaarSpan;
 
 // Receives one span, under the same rules as `MaarCommandSink`. A span of the host is reported

@@ -152,6 +152,16 @@ pub struct MaarSpan {
     pub ticket: MaarTicket,
     /// A `MAAR_SPAN_*`. Skip kinds that you don't know.
     pub kind: u32,
+    /// Since 1.1, as are the rest: the kernel that ran, which may be destroyed by now. For other
+    /// kinds they are all 0.
+    pub kernel: MaarKernel,
+    pub grid: [u32; 3],
+    pub workgroup: [u32; 3],
+    pub shared_bytes: u32,
+    /// For each thread. 0 if the driver doesn't tell, and then `spill_bytes` is unknown too.
+    pub registers: u32,
+    /// The memory that each thread needs for what doesn't fit its registers.
+    pub spill_bytes: u32,
 }
 
 /// Receives one span, under the same rules as `MaarCommandSink`. A span of the host is reported

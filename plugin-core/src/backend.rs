@@ -3,7 +3,7 @@
 //! All input is validated before it gets here. Every resource frees itself when dropped, and is
 //! dropped only when the device has finished with it.
 
-use crate::abi::{MaarNativeBuffer, MaarNativeDevice, MaarSharedMemory};
+use crate::abi::{MaarKernel, MaarNativeBuffer, MaarNativeDevice, MaarSharedMemory};
 use crate::{Batch, Bound, Code, Description, Error, Faults, MemoryId, MemoryKind, PipelineId};
 use crate::{Place, Result, Settings, Signature, Ticket};
 use slab::Slab;
@@ -64,11 +64,30 @@ pub struct Compiled<P> {
     pub reports: bool,
     /// Its PTX had to be translated, since no translation was kept.
     pub translated: bool,
+    /// It is instrumented, and this is its [`maar_kernels::instrument::Instrumented::shadow_words`].
+    pub checked: Option<u32>,
+    pub needs: Needs,
+}
+
+/// What a pipeline takes of the device, as the fields of [`crate::abi::MaarSpan`] say.
+#[derive(Clone, Copy, Default)]
+pub struct Needs {
+    /// Without a launch's own, and 0 for SPIR-V, where the core knows it.
+    pub shared_bytes: u32,
+    pub registers: u32,
+    pub spill_bytes: u32,
 }
 
 impl<P> Compiled<P> {
     pub fn plain(pipeline: P) -> Self {
-        Self { pipeline, spill_bytes: 0, reports: false, translated: false }
+        Self {
+            pipeline,
+            spill_bytes: 0,
+            reports: false,
+            translated: false,
+            checked: None,
+            needs: Needs::default(),
+        }
     }
 }
 
@@ -164,12 +183,14 @@ pub trait Backend: Sized + Send + Sync + 'static {
     }
 
     /// Compiles a kernel, whose workgroup is known to fit, for a variant and (id, value) constants.
+    /// If it is `timed`, its needs are worth finding out.
     fn compile(
         &self,
         kernel: &Self::Kernel,
         signature: &Signature,
         variant: Self::Variant,
         constants: &[(u32, u32)],
+        timed: bool,
     ) -> Result<Compiled<Self::Pipeline>>;
 
     /// Refuses a copy to or from the host that `submit` would refuse, before it joins a batch.
@@ -249,7 +270,7 @@ fn no_native_handles() -> Error {
 /// The back end's objects, by the ids that commands use.
 pub struct Resources<B: Backend> {
     pub(crate) memories: Slab<(B::Memory, u64)>,
-    pub(crate) pipelines: Slab<(B::Pipeline, Arc<Signature>)>,
+    pub(crate) pipelines: Slab<(B::Pipeline, Arc<Signature>, (MaarKernel, Needs))>,
     pub(crate) epoch: u64,
 }
 
@@ -268,6 +289,10 @@ impl<B: Backend> Resources<B> {
 
     pub fn signature(&self, id: PipelineId) -> &Signature {
         &self.pipelines[id.0 as usize].1
+    }
+
+    pub(crate) fn origin(&self, id: PipelineId) -> (MaarKernel, Needs) {
+        self.pipelines[id.0 as usize].2
     }
 
     /// Grows when an object is destroyed. Within one epoch, equal batches mean the same.

@@ -1,5 +1,6 @@
 //! What a device is and what it allows.
 
+use maar_kernels::instrument::Checks;
 use std::time::Duration;
 
 /// What a launch or an allocation may ask.
@@ -22,6 +23,10 @@ pub struct Description {
     pub formats: Vec<u32>,
     /// Whether it runs PTX by translating it, so that the core must understand all of a kernel.
     pub translates_ptx: bool,
+    /// What its kernels check beside bounds, if they check themselves.
+    pub checks: Option<Checks>,
+    /// A checked kernel counts a buffer's bytes from the last multiple of this before it.
+    pub binding_alignment: u64,
     /// The newest SPIR-V that it runs.
     pub spirv_version: (u8, u8),
     /// What kernels may need, by the names in the ABI's reference.
@@ -54,6 +59,13 @@ impl Description {
         ];
         if let (major @ 1.., minor) = self.spirv_version {
             all.push(("spirv_version", format!("{major}.{minor}")));
+        }
+        if let Some(Checks { unwritten, races }) = self.checks {
+            let kinds = [(true, "bounds"), (unwritten, "unwritten"), (races, "races")];
+            all.push((
+                "checks",
+                Vec::from_iter(kinds.iter().filter(|k| k.0).map(|k| k.1)).join(","),
+            ));
         }
         all.extend(self.other.iter().cloned());
         all

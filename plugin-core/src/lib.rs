@@ -28,8 +28,11 @@ mod repeats;
 mod scheduler;
 mod settings;
 mod staging;
+mod written;
 
-pub use backend::{Backend, Compiled, Driver, Geometry, Mapping, Resources, Submission, Submitted};
+pub use backend::{
+    Backend, Compiled, Driver, Geometry, Mapping, Needs, Resources, Submission, Submitted,
+};
 pub use command::{
     Batch, Bound, Command, Dispatch, MemoryId, MemoryKind, PipelineId, Place, Reason, Ticket,
 };

@@ -1,6 +1,7 @@
 //! Settings from the host, and from the environment where the host gave none.
 
 use crate::{Error, Result};
+use maar_kernels::instrument::Checks;
 use std::collections::BTreeMap;
 
 /// What `disable` and `enable` may list. All plugins accept all of them, since one environment
@@ -70,6 +71,25 @@ impl Settings {
         let value = self.text(key).unwrap_or_default();
         let items = value.split([',', ':', ';', ' ']).filter(|item| !item.is_empty());
         items.map(str::to_owned).collect()
+    }
+
+    /// What `check` asks for beside bounds, if it asks for anything.
+    pub fn checks(&self) -> Result<Option<Checks>> {
+        let (mut checks, mut any) = (Checks::default(), false);
+        for item in self.list("check") {
+            match (truth(&item), item.to_lowercase().as_str()) {
+                (Some(false), _) => continue,
+                (Some(true), _) | (_, "all") => checks = Checks { unwritten: true, races: true },
+                (_, "bounds") => {}
+                (_, "unwritten") => checks.unwritten = true,
+                (_, "races") => checks.races = true,
+                _ => {
+                    return Err(invalid("check", &item, "all, or any of bounds, unwritten, races"));
+                }
+            }
+            any = true;
+        }
+        Ok(any.then_some(checks))
     }
 
     /// Refuses an unknown name in the list `key`, which is `disable` or `enable`.

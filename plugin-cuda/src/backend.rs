@@ -164,9 +164,10 @@ impl Backend for CudaDevice {
         signature: &Signature,
         by_lanes: bool,
         _: &[(u32, u32)],
+        _: bool,
     ) -> Result<Compiled<Arc<Kernel>>> {
         let pipeline = if by_lanes { kernel.by_lanes(signature)? } else { Arc::clone(kernel) };
-        Ok(Compiled::plain(pipeline))
+        Ok(Compiled { needs: pipeline.needs, ..Compiled::plain(pipeline) })
     }
 
     fn admit_host_copy(&self) -> Result<()> {

@@ -4,7 +4,7 @@ use crate::context::{Context, call};
 use crate::driver::Handle;
 use crate::launches::Layout;
 use maar_kernels::ptx::{self, Program};
-use maar_plugin_core::{Bound, Description, Error, Result, Signature, ptx_arguments};
+use maar_plugin_core::{Bound, Description, Error, Needs, Result, Signature, ptx_arguments};
 use std::ffi::{CStr, CString, c_int};
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -17,6 +17,7 @@ const ERROR_LOG_BUFFER_SIZE_BYTES: c_int = 6;
 // Values of `CUfunction_attribute`.
 const MAX_THREADS_PER_BLOCK: c_int = 0;
 const SHARED_SIZE_BYTES: c_int = 1;
+const LOCAL_SIZE_BYTES: c_int = 3;
 const NUM_REGS: c_int = 4;
 const MAX_DYNAMIC_SHARED_SIZE_BYTES: c_int = 8;
 
@@ -97,8 +98,7 @@ pub(crate) struct Kernel {
     pub(crate) serial: u64,
     pub(crate) layout: Layout,
     most_threads: u32,
-    registers: u32,
-    static_shared_bytes: u32,
+    pub(crate) needs: Needs,
     /// How much dynamic shared memory the driver allows it now.
     dynamic_shared_bytes: AtomicU32,
     by_lanes: OnceLock<Arc<Kernel>>,
@@ -136,8 +136,11 @@ impl Kernel {
             serial: SERIALS.fetch_add(1, Relaxed),
             layout: Layout::default(),
             most_threads: get(MAX_THREADS_PER_BLOCK)?,
-            registers: get(NUM_REGS)?,
-            static_shared_bytes: get(SHARED_SIZE_BYTES)?,
+            needs: Needs {
+                shared_bytes: get(SHARED_SIZE_BYTES)?,
+                registers: get(NUM_REGS)?,
+                spill_bytes: get(LOCAL_SIZE_BYTES)?,
+            },
             dynamic_shared_bytes: AtomicU32::new(get(MAX_DYNAMIC_SHARED_SIZE_BYTES)?),
             by_lanes: OnceLock::new(),
         })
@@ -170,7 +173,7 @@ impl Kernel {
             return Err(Error::LimitExceeded(format!(
                 "kernel {name:?} needs a workgroup of {threads} threads; with its {} registers a \
                  thread, {:?} allows {}. Use a smaller tile, or allow fewer registers.",
-                self.registers, device.name, self.most_threads
+                self.needs.registers, device.name, self.most_threads
             )));
         }
         if shared_bytes > self.dynamic_shared_bytes.load(Relaxed) {
@@ -183,12 +186,12 @@ impl Kernel {
     #[cold]
     fn allow_shared(&self, name: &str, bytes: u32, device: &Description) -> Result<()> {
         let limit = device.limits.shared_bytes as u32;
-        let most = limit.saturating_sub(self.static_shared_bytes);
+        let most = limit.saturating_sub(self.needs.shared_bytes);
         if bytes > most {
             return Err(Error::LimitExceeded(format!(
                 "kernel {name:?} needs {} bytes of shared memory; {:?} allows {limit}. Use a \
                  smaller tile.",
-                bytes + self.static_shared_bytes,
+                bytes + self.needs.shared_bytes,
                 device.name
             )));
         }

@@ -141,7 +141,14 @@ impl Backend for NullDevice {
         Ok(())
     }
 
-    fn compile(&self, _: &(), _: &Signature, _: (), _: &[(u32, u32)]) -> Result<Compiled<()>> {
+    fn compile(
+        &self,
+        _: &(),
+        _: &Signature,
+        _: (),
+        _: &[(u32, u32)],
+        _: bool,
+    ) -> Result<Compiled<()>> {
         self.faults.call("compile")?;
         Ok(Compiled::plain(()))
     }

@@ -148,8 +148,15 @@ impl Backend for VulkanDevice {
         signature: &Signature,
         variant: Variant,
         constants: &[(u32, u32)],
+        timed: bool,
     ) -> Result<Compiled<Pipeline>> {
-        kernel.compile((&self.gpu, &self.cache, &self.description), signature, variant, constants)
+        kernel.compile(
+            (&self.gpu, &self.cache, &self.description),
+            signature,
+            variant,
+            constants,
+            timed,
+        )
     }
 
     fn submit(&self, submission: Submission<Self>) -> Result<Submitted> {

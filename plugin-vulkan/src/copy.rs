@@ -120,7 +120,8 @@ impl Copier {
         };
         let words = &Module::parse(&copy_kernel::spirv())?.rewrite("main", &plan)?;
         let arguments = Arguments { buffers: 2, access, scalar_bytes: SCALAR_WORDS * 4 };
-        let source = Source { words, entry: "main", arguments, subgroup_size: None };
+        let source =
+            Source { words, entry: "main", arguments, subgroup_size: None, measured: false };
         Ok(slot.insert(Pipeline::compile(encoder.gpu, &self.cache, &source)?))
     }
 }

@@ -9,10 +9,11 @@ use crate::memory::Memory;
 use crate::pipeline::Pipeline;
 use ash::vk::{self, AccessFlags, PipelineStageFlags as Stages};
 use maar_kernels::spirv::Access;
-use maar_plugin_core::{Batch, Bound, Command, Error, Place, Reason, Resources, Result};
+use maar_plugin_core::{Batch, Bound, Command, Dispatch, Error, Place, Reason, Resources, Result};
 use smallvec::SmallVec;
 use std::fmt::Arguments;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 const COMPUTE: vk::PipelineBindPoint = vk::PipelineBindPoint::COMPUTE;
 
@@ -40,6 +41,12 @@ impl Encoder<'_> {
         let (mut regions, mut query) = (0, 0..);
         for command in &batch.commands {
             let timed = queries.filter(|_| !matches!(command, Command::Barrier(_)));
+            if let (Some(_), Command::Dispatch(dispatch)) = (timed, command)
+                && self.resources.pipeline(dispatch.pipeline).is_pending.swap(false, Relaxed)
+            {
+                // An empty launch keeps the compilation out of the kernel's time.
+                self.launch(batch, dispatch, [0; 3])?;
+            }
             self.timestamp(timed, &mut query);
             match command {
                 Command::Barrier(reason) => self.barrier(reason),
@@ -47,22 +54,25 @@ impl Encoder<'_> {
                     regions += copier.record(self, *source, *target, region)?
                 }
                 Command::Fill { target, value } => self.fill(target, *value),
-                Command::Dispatch(dispatch) => {
-                    let pipeline = self.resources.pipeline(dispatch.pipeline);
-                    self.bind(pipeline, &self.resources.signature(dispatch.pipeline).name);
-                    self.dispatch(
-                        pipeline,
-                        batch.bindings(dispatch),
-                        batch.scalars(dispatch),
-                        dispatch.spill,
-                        dispatch.grid,
-                    )?;
-                }
+                Command::Dispatch(dispatch) => self.launch(batch, dispatch, dispatch.grid)?,
                 Command::Mark(_) => {}
             }
             self.timestamp(timed, &mut query);
         }
         Ok(regions)
+    }
+
+    #[inline]
+    fn launch(&mut self, batch: &Batch, dispatch: &Dispatch, grid: [u32; 3]) -> Result<()> {
+        let pipeline = self.resources.pipeline(dispatch.pipeline);
+        self.bind(pipeline, &self.resources.signature(dispatch.pipeline).name);
+        self.dispatch(
+            pipeline,
+            batch.bindings(dispatch),
+            batch.scalars(dispatch),
+            dispatch.spill,
+            grid,
+        )
     }
 
     #[inline]

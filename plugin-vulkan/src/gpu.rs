@@ -38,6 +38,7 @@ pub(crate) struct Gpu {
     pub(crate) host_import: Option<ext::external_memory_host::Device>,
     pub(crate) memory_fd: Option<khr::external_memory_fd::Device>,
     pub(crate) calibration: Option<ext::calibrated_timestamps::Device>,
+    pub(crate) statistics: Option<khr::pipeline_executable_properties::Device>,
     debug: Option<ext::debug_utils::Device>,
     callbacks: Callbacks,
     faults: Arc<Faults>,
@@ -147,6 +148,8 @@ impl Gpu {
                 .then(|| ext::external_memory_host::Device::new(raw, &device)),
             memory_fd: paths.handover.then(|| khr::external_memory_fd::Device::new(raw, &device)),
             calibration: calibrates.then(|| ext::calibrated_timestamps::Device::new(raw, &device)),
+            statistics: (owned && capabilities.features.statistics.pipeline_executable_info != 0)
+                .then(|| khr::pipeline_executable_properties::Device::new(raw, &device)),
             debug: instance.debug_names.then(|| ext::debug_utils::Device::new(raw, &device)),
             device,
             queue,

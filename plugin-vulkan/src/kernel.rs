@@ -4,10 +4,11 @@ use crate::disk_cache::DiskCache;
 use crate::gpu::Gpu;
 use crate::pipeline::{Arguments, Pipeline, Source};
 use crate::translation;
+use maar_kernels::instrument::{self, Translated, instrument};
 use maar_kernels::ptx::{self, Alignments, SPLIT_BYTES};
 use maar_kernels::spirv::{Access, Module, Plan};
 use maar_plugin_core::{
-    Bound, Code, Compiled, Description, Error, Geometry, MemoryKind, Result, Signature,
+    Bound, Code, Compiled, Description, Error, Geometry, MemoryKind, Needs, Result, Signature,
 };
 use std::sync::Arc;
 
@@ -49,6 +50,7 @@ impl Kernel {
     pub(crate) fn new(gpu: &Gpu, program: &Program, signature: &Signature) -> Self {
         let Signature { interface, ptx, .. } = signature;
         let takes_addresses = gpu.capabilities.paths.addresses
+            && gpu.capabilities.checks.is_none()
             && interface.as_ref().is_none_or(|interface| interface.takes_addresses);
         let for_cpu = gpu.capabilities.paths.cpu_tuning;
         Self {
@@ -88,13 +90,17 @@ impl Kernel {
                 alignments.lower(index, bound.origin | start);
             }
         }
-        let shared_bytes = if self.uses_shared_memory { shared_bytes } else { 0 };
+        let (shared_bytes, checked) = (
+            if self.uses_shared_memory { shared_bytes } else { 0 },
+            gpu.capabilities.checks.is_some(),
+        );
         Ok(Variant::Ptx(ptx::Plan {
             access,
             alignments,
             workgroup,
-            shared_bytes: size_class(gpu, shared_bytes),
+            shared_bytes: if checked { shared_bytes } else { size_class(gpu, shared_bytes) },
             split,
+            checked,
         }))
     }
 
@@ -116,7 +122,12 @@ impl Kernel {
 
     fn descriptor_access(gpu: &Gpu, signature: &Signature, bindings: &[Bound]) -> Result<Access> {
         let (name, limits) = (&signature.name, gpu.limits());
-        let mut access = Access::Descriptors;
+        // With offsets, all of a kernel's accesses take the plain form that the checks follow best.
+        let mut access = if gpu.capabilities.checks.is_some() {
+            Access::OffsetDescriptors
+        } else {
+            Access::Descriptors
+        };
         for (i, (bound, parameter)) in bindings.iter().zip(&signature.buffers).enumerate() {
             let start = descriptor_start(gpu, bound.place.start);
             let (bytes, most) = (bound.place.end - start, limits.max_storage_buffer_range);
@@ -147,54 +158,83 @@ impl Kernel {
         signature: &Signature,
         variant: Variant,
         constants: &[(u32, u32)],
+        measured: bool,
     ) -> Result<Compiled<Pipeline>> {
-        let (entry, buffers) = (&signature.name, signature.buffers.len());
-        match (&self.program, variant, &signature.interface, &signature.ptx) {
-            (Program::Spirv(module), Variant::Spirv { access, aligned }, Some(interface), _) => {
-                let bindings =
-                    Vec::from_iter(signature.buffers.iter().map(|buffer| buffer.binding));
-                let arguments =
-                    Arguments { buffers, access, scalar_bytes: interface.scalar_bytes as usize };
-                let arguments_in_memory = arguments.spill(gpu);
-                let plan =
-                    Plan { bindings: &bindings, constants, access, aligned, arguments_in_memory };
-                let words = &module.rewrite(entry, &plan)?;
-                let pipeline = Pipeline::compile(
-                    gpu,
-                    cache,
-                    &Source { words, entry, arguments, subgroup_size: None },
-                )?;
-                Ok(Compiled { spill_bytes: pipeline.spill_bytes, ..Compiled::plain(pipeline) })
-            }
-            (Program::Ptx(text), Variant::Ptx(plan), _, Some(kernel)) => {
-                let features = gpu.capabilities.for_translation();
-                let (made, translated) =
-                    translation::find_or_make(cache, (text, signature, kernel), &features, &plan)?;
-                signature.check_workgroup(plan.workgroup, made.shared_bytes.into(), device)?;
-                let scalar_bytes = match plan.split {
-                    true => signature.scalar_bytes.next_multiple_of(4) + SPLIT_BYTES as usize,
-                    false => signature.scalar_bytes,
-                };
-                let buffers = buffers + usize::from(made.reports);
-                let source = Source {
-                    words: &made.words,
-                    entry,
-                    arguments: Arguments { buffers, access: plan.access, scalar_bytes },
-                    subgroup_size: gpu
-                        .capabilities
-                        .required_subgroup_size()
-                        .filter(|_| made.uses_subgroups),
-                };
-                let pipeline = Pipeline::compile(gpu, cache, &source)?;
-                Ok(Compiled {
-                    spill_bytes: pipeline.spill_bytes,
-                    reports: made.reports,
-                    translated,
-                    pipeline,
-                })
-            }
-            _ => Err(Error::Internal("a variant is of another format than its kernel".into())),
+        let (entry, count, checks) =
+            (&signature.name, signature.buffers.len(), gpu.capabilities.checks);
+        let mut compiled = Compiled::plain(());
+        let (mut subgroup_size, mut ptx) = (None, None);
+        let (mut words, arguments) =
+            match (&self.program, variant, &signature.interface, &signature.ptx) {
+                (
+                    Program::Spirv(module),
+                    Variant::Spirv { access, aligned },
+                    Some(interface),
+                    _,
+                ) => {
+                    let own = signature.buffers.iter().map(|buffer| buffer.binding);
+                    let bindings = Vec::from_iter(own.chain(checks.map(|_| u32::MAX)));
+                    let scalar_bytes = interface.scalar_bytes as usize;
+                    let arguments = Arguments { buffers: bindings.len(), access, scalar_bytes };
+                    let arguments_in_memory = arguments.spill(gpu);
+                    let plan = Plan {
+                        bindings: &bindings,
+                        constants,
+                        access,
+                        aligned,
+                        arguments_in_memory,
+                    };
+                    (module.rewrite(entry, &plan)?, arguments)
+                }
+                (Program::Ptx(text), Variant::Ptx(plan), _, Some(kernel)) => {
+                    let features = gpu.capabilities.for_translation();
+                    let (made, translated) = translation::find_or_make(
+                        cache,
+                        (text, signature, kernel),
+                        &features,
+                        &plan,
+                    )?;
+                    signature.check_workgroup(plan.workgroup, made.shared_bytes.into(), device)?;
+                    let scalar_bytes = match plan.split {
+                        true => signature.scalar_bytes.next_multiple_of(4) + SPLIT_BYTES as usize,
+                        false => signature.scalar_bytes,
+                    };
+                    (compiled.reports, compiled.translated) = (made.reports, translated);
+                    compiled.needs.shared_bytes =
+                        made.own_shared_bytes.saturating_sub(plan.shared_bytes);
+                    subgroup_size =
+                        gpu.capabilities.required_subgroup_size().filter(|_| made.uses_subgroups);
+                    let through_words = !features.storage8 || !features.storage16;
+                    ptx = Some(Translated { shared_bytes: made.own_shared_bytes, through_words });
+                    let buffers = count + usize::from(made.reports) + usize::from(plan.checked);
+                    (made.words, Arguments { buffers, access: plan.access, scalar_bytes })
+                }
+                _ => {
+                    return Err(Error::Internal(
+                        "a variant is of another format than its kernel".into(),
+                    ));
+                }
+            };
+        if let Some(checks) = checks {
+            let (buffers, record_binding) = (count as u32, arguments.buffers as u32 - 1);
+            let made =
+                instrument(&words, &instrument::Plan { checks, buffers, record_binding, ptx })?;
+            (words, compiled.checked) = (made.words, Some(made.shadow_words));
         }
+        let source = Source { words: &words, entry, arguments, subgroup_size, measured };
+        let pipeline = Pipeline::compile(gpu, cache, &source)?;
+        let Compiled { reports, translated, checked, mut needs, .. } = compiled;
+        if measured {
+            needs = Needs { shared_bytes: needs.shared_bytes, ..pipeline.needs(gpu) };
+        }
+        Ok(Compiled {
+            spill_bytes: pipeline.spill_bytes,
+            pipeline,
+            reports,
+            translated,
+            checked,
+            needs,
+        })
     }
 }
 

@@ -5,9 +5,10 @@ use crate::disk_cache::{DiskCache, bytes_of};
 use crate::gpu::{Gpu, Owned};
 use ash::vk;
 use maar_kernels::spirv::{Access, argument_bytes};
-use maar_plugin_core::{Error, Result};
+use maar_plugin_core::{Error, Needs, Result};
 use std::ffi::CString;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 /// What a kernel takes.
 #[derive(Clone, Copy)]
@@ -33,6 +34,8 @@ pub(crate) struct Source<'a> {
     pub(crate) entry: &'a str,
     pub(crate) arguments: Arguments,
     pub(crate) subgroup_size: Option<u32>,
+    /// The driver is to keep its statistics, which may cost it its cache.
+    pub(crate) measured: bool,
 }
 
 pub(crate) struct Pipeline {
@@ -46,6 +49,8 @@ pub(crate) struct Pipeline {
     pub(crate) scalar_bytes: usize,
     /// The size of the arguments if they don't fit the push constants, or 0.
     pub(crate) spill_bytes: u64,
+    /// Lavapipe compiles it only when it first runs.
+    pub(crate) is_pending: AtomicBool,
 }
 
 impl Pipeline {
@@ -95,7 +100,32 @@ impl Pipeline {
             access,
             scalar_bytes,
             spill_bytes,
+            is_pending: (gpu.capabilities.properties.device_type == vk::PhysicalDeviceType::CPU)
+                .into(),
         })
+    }
+
+    /// What the driver tells of a pipeline that is `measured`. Each driver has names of its own.
+    pub(crate) fn needs(&self, gpu: &Gpu) -> Needs {
+        const REGISTERS: [&str; 4] = ["Register Count", "VGPRs", "GPRs", "Max live registers"];
+        const SPILLS: [&str; 3] = ["Local Memory Size", "Scratch size", "Scratch Memory Size"];
+        let info = vk::PipelineExecutableInfoKHR::default().pipeline(*self.handle);
+        // SAFETY: the feature is enabled, and a compute pipeline has one executable.
+        let all = gpu
+            .statistics
+            .as_ref()
+            .and_then(|api| unsafe { api.get_pipeline_executable_statistics(&info) }.ok());
+        let find = |names: &[&str]| {
+            let found = all.iter().flatten().find(|each| {
+                each.format == vk::PipelineExecutableStatisticFormatKHR::UINT64
+                    && each
+                        .name_as_c_str()
+                        .is_ok_and(|name| names.contains(&&*name.to_string_lossy()))
+            });
+            // SAFETY: the format says so. NVIDIA's driver leaves something else in the upper half.
+            found.map_or(0, |each| unsafe { each.value.u64 } as u32)
+        };
+        Needs { shared_bytes: 0, registers: find(&REGISTERS), spill_bytes: find(&SPILLS) }
     }
 }
 
@@ -121,7 +151,7 @@ fn set_layout(gpu: &Arc<Gpu>, count: u32, pushed: bool) -> Result<Owned<vk::Desc
 fn build(
     gpu: &Arc<Gpu>,
     cache: &DiskCache,
-    &Source { words, entry, subgroup_size, .. }: &Source,
+    &Source { words, entry, subgroup_size, measured, .. }: &Source,
     layout: vk::PipelineLayout,
 ) -> Result<Owned<vk::Pipeline>> {
     let info = vk::ShaderModuleCreateInfo::default().code(words);
@@ -153,7 +183,10 @@ fn build(
     if subgroup_size.is_some() {
         stage = stage.push_next(&mut size);
     }
-    let info = [vk::ComputePipelineCreateInfo::default().stage(stage).layout(layout)];
+    let mut info = [vk::ComputePipelineCreateInfo::default().stage(stage).layout(layout)];
+    if measured && gpu.statistics.is_some() {
+        info[0].flags = vk::PipelineCreateFlags::CAPTURE_STATISTICS_KHR;
+    }
     let pipeline = gpu.create_object(
         &format!("vkCreateComputePipelines for kernel {entry:?}"),
         |device, callbacks| {

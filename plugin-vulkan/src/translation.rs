@@ -28,16 +28,22 @@ pub(crate) fn find_or_make(
 }
 
 fn encode(translation: &Translation) -> Vec<u8> {
-    let Translation { ref words, shared_bytes, reports, uses_subgroups } = *translation;
-    bytes_of(&[&[shared_bytes, reports.into(), uses_subgroups.into()], &words[..]].concat())
+    let Translation { ref words, shared_bytes, own_shared_bytes, reports, uses_subgroups } =
+        *translation;
+    bytes_of(
+        &[&[shared_bytes, own_shared_bytes, reports.into(), uses_subgroups.into()], &words[..]]
+            .concat(),
+    )
 }
 
 fn decode(bytes: &[u8]) -> Option<Translation> {
     let all = Vec::from_iter(bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)));
-    let (&[shared_bytes, reports, uses_subgroups], words) = all.split_first_chunk()?;
+    let (&[shared_bytes, own_shared_bytes, reports, uses_subgroups], words) =
+        all.split_first_chunk()?;
     Some(Translation {
         words: words.to_vec(),
         shared_bytes,
+        own_shared_bytes,
         reports: reports != 0,
         uses_subgroups: uses_subgroups != 0,
     })

@@ -1,6 +1,7 @@
 //! Tests of the core and its plugins, through the host and the vtable.
 
 mod batching;
+mod checks;
 mod copies;
 mod faults;
 mod hazards;

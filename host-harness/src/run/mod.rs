@@ -29,6 +29,7 @@ Examples:
   maar run -- python app.py
   HL_JIT_TARGET=host-vulkan maar run --profile -- ./app
   HL_JIT_TARGET=host-cuda maar run --cuda-on vulkan -- ./app
+  maar run --check -- python app.py
   maar run --record app.trace -- python app.py
 
 The program must compile for a vulkan or cuda target; `maar devices` suggests one.
@@ -41,6 +42,12 @@ pub(crate) struct Args {
     /// Serve Halide's cuda target from this API. With vulkan, it needs no NVIDIA GPU
     #[arg(long, value_name = "API", value_parser = ["cuda", "vulkan"])]
     cuda_on: Option<String>,
+    /// Make kernels check their accesses, and fail the launch that is at fault. Slow
+    ///
+    /// KINDS is all, or any of bounds, unwritten and races, with commas. Bounds are always checked.
+    #[arg(long, value_name = "KINDS", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "all", value_parser = crate::check_kinds)]
+    check: Option<String>,
     /// Write the counters of all processes, added up, as a JSON object
     #[arg(long, value_name = "FILE")]
     stats: Option<PathBuf>,
@@ -72,6 +79,9 @@ pub(crate) fn main(args: Args) -> Result<Verdict> {
     }
     if let Some(api) = &args.cuda_on {
         command.env("MAAR_CUDA_ON", api);
+    }
+    if let Some(kinds) = &args.check {
+        command.env("MAAR_CHECK", kinds);
     }
     if args.watch {
         command.env("MAAR_WATCH", "1");

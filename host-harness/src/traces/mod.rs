@@ -18,6 +18,7 @@ mod player;
 mod regions;
 mod side;
 mod source;
+mod strays;
 mod text;
 
 use anyhow::Result;

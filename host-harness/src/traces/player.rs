@@ -96,6 +96,10 @@ impl Player {
     ) -> Result<()> {
         let status = step.entry.outcome.as_ref().map(|outcome| outcome.status);
         let result = match status {
+            // A check refused it, so it must not run without one.
+            Some(MAAR_KERNEL_FAULT) if self.side.checks() && step.kernel.is_some() => {
+                self.make(trace, step, observer)
+            }
             // The fault came from earlier work, so see whether that fails here too.
             Some(MAAR_DEVICE_LOST | MAAR_KERNEL_FAULT) => {
                 match self.devices.get(&step.entry.target) {
@@ -144,18 +148,18 @@ impl Player {
         self.devices.values_mut().try_for_each(Open::reset)
     }
 
-    /// Reads bytes of one of a step's buffers, once the step was played.
+    /// Reads bytes of a device's buffer, once the call of that number was played.
     pub(super) fn peek(
         &self,
-        step: &Step,
+        (device, call): (u64, u64),
         buffer: u64,
         region: &Region,
         out: &mut Vec<u8>,
     ) -> Result<()> {
-        let open = self.devices.get(&step.entry.target).context("the device is closed")?;
+        let open = self.devices.get(&device).context("the device is closed")?;
         out.resize(region.bytes() as usize, 0);
         let result = open.device.read(open.buffer(buffer), out, &region.gathering(0));
-        result.map_err(|error| fault(step.entry.number, &open.name, error))
+        result.map_err(|error| fault(call, &open.name, error))
     }
 
     /// Undoes a difference that [`peek`](Self::peek) found.
@@ -173,7 +177,8 @@ impl Player {
 
     fn make(&mut self, trace: &mut Trace, step: &Step, observer: &mut dyn Observer) -> Result<()> {
         let trace::Entry { number, target, ref call, .. } = step.entry;
-        let Options { unzeroed, warm, .. } = self.options;
+        // A check must know which buffers the program never had zeroed.
+        let (unzeroed, warm) = (self.options.unzeroed || self.side.checks(), self.options.warm);
         match call {
             Call::UseModule { plugin, .. } | Call::Swap { plugin, .. } => {
                 let session = if target == 0 { number } else { target };
@@ -301,6 +306,7 @@ impl Player {
         let recorded = self.recorded_plugins.get(&session).map_or("", String::as_str);
         let plugin = match &self.side.plugin {
             Some(plugin) => plugin.clone(),
+            None if recorded == "cuda" && self.side.checks() => "vulkan".into(),
             None if OUR_PLUGINS.contains(&recorded) => recorded.into(),
             None => bail!(
                 "the trace was recorded on the plugin {recorded:?}. Choose one with --plugin."

@@ -16,6 +16,11 @@ use super::text::{count, escaped};
 use super::{Failure, describe, verdict};
 use crate::Verdict;
 
+/// A mismatch shows where a result is wrong, and not why.
+const ADVICE: &str = "\
+The cause may be any earlier kernel. `maar replay --check` finds one that strays from its buffers,
+and `maar diff` the first whose output differs between two devices.";
+
 /// A timed run reads this far ahead with its clock stopped.
 const CALLS_AHEAD: usize = 50_000;
 const BYTES_AHEAD: u64 = 256 << 20;
@@ -26,7 +31,8 @@ const BYTES_AHEAD: u64 = 256 << 20;
 Examples:
   maar replay app.trace
   maar replay app.trace --device 1 --tolerance 1e-5
-  maar replay app.trace --repeat 20
+  maar replay app.trace --check
+  maar replay app.trace --repeat 20 --profile
 
 Exit status: 0 if all reads match; 1 for a mismatch or a fault of the device;
 2 for a file that can't be used, or a device that lacks what the trace needs.")]
@@ -43,16 +49,27 @@ pub(crate) struct Args {
     /// Also make the calls that failed in the recording, to see whether they fail again
     #[arg(long)]
     retry: bool,
+    /// Make kernels check their accesses, as `maar run --check` does. A CUDA trace then runs on Vulkan
+    #[arg(long, value_name = "KINDS", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "all", value_parser = crate::check_kinds)]
+    check: Option<String>,
+    /// Print a table of GPU time by kernel and by copy. Commands then run one at a time
+    #[arg(long)]
+    profile: bool,
     /// Write a timeline for ui.perfetto.dev. Commands then run one at a time
     #[arg(long, value_name = "FILE")]
     timeline: Option<PathBuf>,
 }
 
-pub(crate) fn main(args: Args) -> Result<Verdict> {
+pub(crate) fn main(mut args: Args) -> Result<Verdict> {
     let mut trace = Trace::open(&args.file)?;
-    print_notes(&mut trace, args.retry)?;
+    print_notes(&mut trace, args.retry || args.check.is_some())?;
     let warm = args.repeat.is_some_and(|runs| runs > 1);
+    args.side.settings.extend(args.check.take().map(|kinds| ("check".to_owned(), kinds)));
     let mut player = Player::new(&args.side, Options { retry: args.retry, warm, unzeroed: false });
+    if args.profile {
+        player.scope.start_profile()?;
+    }
     let mut checker = Checker::new(args.comparison);
     if let Some(timeline) = &args.timeline {
         ensure!(
@@ -74,6 +91,9 @@ pub(crate) fn main(args: Args) -> Result<Verdict> {
         if result.is_ok() {
             stopped?;
         }
+    }
+    if args.profile {
+        println!("{}", player.scope.stop_profile()?);
     }
     verdict(result.map(|times| {
         let names: Vec<_> = player.device_names.iter().map(|name| format!("{name:?}")).collect();
@@ -236,7 +256,7 @@ impl Observer for Checker {
         self.time += start.elapsed();
         let Some(difference) = difference else { return Ok(()) };
         let report = format!(
-            "Mismatch in {} of buffer #{buffer}\n  last written by: {}\n{}",
+            "Mismatch in {} of buffer #{buffer}\n  last meant to write there: {}\n{}\n{ADVICE}",
             describe::title(step),
             origin(writer(difference.offset)),
             self.comparison.report(&difference, ["recorded", "replayed"]),

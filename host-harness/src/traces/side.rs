@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-const KEYS: &str = "cache_dir copy_threads cuda_max_registers debug_names deterministic disable \
+const KEYS: &str = "cache_dir check copy_threads cuda_max_registers debug_names deterministic disable \
     enable fault_call fault_every fault_kernel fault_lose pool_limit size_multiple slab_limit \
     slab_max slab_min vulkan_extensions vulkan_layers vulkan_loader zero_fill";
 
@@ -18,6 +18,12 @@ pub(super) struct Side {
     /// A setting for the plugin; may be repeated
     #[arg(long = "set", value_name = "KEY=VALUE", value_parser = setting)]
     pub(super) settings: Vec<(String, String)>,
+}
+
+impl Side {
+    pub(super) fn checks(&self) -> bool {
+        self.settings.iter().any(|(key, value)| key == "check" && value != "0")
+    }
 }
 
 /// The side that is taken to be right.

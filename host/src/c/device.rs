@@ -315,6 +315,20 @@ pub unsafe extern "C" fn maar_destroy_program(
     unsafe { entry(error, || release(|| find(device)?.destroy_program(Program(program)))) }
 }
 
+/// Gives a kernel the name that timelines and profiles show in place of its entry's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn maar_label_kernel(
+    device: MaarDevice,
+    kernel: MaarKernel,
+    label: *const c_char,
+    error: *mut MaarError,
+) -> MaarStatus {
+    // SAFETY: the header's rule.
+    unsafe {
+        entry(error, || find(device)?.label_kernel(Kernel(kernel), read::text(label, "the label")?))
+    }
+}
+
 /// Makes a kernel of one of a program's entry points.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn maar_create_kernel(

@@ -124,15 +124,36 @@ impl Device {
             let target =
                 state.raw.create_kernel(state.programs.target(program.0)?, name, parameters)?;
             let handle = Kernel(state.kernels.insert(target, [])?);
-            let kernel = KernelSource { handle, name: name.into(), parameters: parameters.into() };
+            let kernel = KernelSource {
+                handle,
+                name: name.into(),
+                label: None,
+                parameters: parameters.into(),
+            };
             match state.sources.lock().get_mut(&program) {
-                Some(source) => source.kernels.push(kernel),
+                Some(source) => {
+                    state.name_kernel(source, &kernel);
+                    source.kernels.push(kernel);
+                }
                 // Another thread has just destroyed the program, and its kernels with it.
                 None => state.kernels.remove(handle.0),
             }
             Ok(handle.0)
         })
         .map(Kernel)
+    }
+
+    /// Gives a kernel the name that timelines and profiles show in place of its entry's.
+    pub fn label_kernel(&self, kernel: Kernel, label: &str) -> Result<()> {
+        let state = self.enter()?;
+        state.kernels.target(kernel.0)?;
+        for source in state.sources.lock().values_mut() {
+            if let Some(index) = source.kernels.iter().position(|each| each.handle == kernel) {
+                source.kernels[index].label = Some(label.into());
+                state.name_kernel(source, &source.kernels[index]);
+            }
+        }
+        Ok(())
     }
 
     /// Checks a launch against the device's limits and records it.

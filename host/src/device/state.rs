@@ -2,7 +2,7 @@
 
 use super::buffers::Buffers;
 use crate::abi::*;
-use crate::observe::{Described, Observers};
+use crate::observe::{Described, Names, Observers};
 use crate::raw::{CommandSink, RawDevice, Settings};
 use crate::stats::Carried;
 use crate::table::Table;
@@ -25,6 +25,7 @@ pub(crate) struct State {
     pub(crate) kernels: Table<0>,
     pub(crate) programs: Table<0>,
     pub(crate) sources: Mutex<BTreeMap<Program, Source>>,
+    pub(crate) names: Arc<Names>,
     pub(crate) marks: Mutex<Marks>,
     /// Added to the plugin's tickets. Those up to it come from earlier builds, and are complete.
     pub(crate) ticket_base: u64,
@@ -48,6 +49,7 @@ impl State {
             kernels: Table::new("kernel"),
             programs: Table::new("program"),
             sources: Mutex::default(),
+            names: Arc::default(),
             marks: Mutex::default(),
             ticket_base: 0,
             carried: Carried::default(),
@@ -81,6 +83,7 @@ pub(crate) struct Source {
 pub(crate) struct KernelSource {
     pub(crate) handle: Kernel,
     pub(crate) name: String,
+    pub(crate) label: Option<String>,
     pub(crate) parameters: Vec<MaarParameter>,
 }
 

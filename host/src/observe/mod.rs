@@ -3,11 +3,14 @@
 mod capture;
 mod control;
 mod described;
+mod kernel_times;
+mod names;
 mod profile;
 mod recorder;
 mod timeline;
 
 pub(crate) use described::Described;
+pub(crate) use names::Names;
 pub use profile::{Profile, ProfileRow};
 
 use crate::device::state::State;
@@ -94,23 +97,27 @@ impl Observers {
     /// Makes these the observers of a device.
     pub(crate) fn attach(&self, state: &mut State) {
         if self.is_timing() || state.observers.is_timing() {
-            self.listen(&mut state.raw, state.id);
+            self.listen(&mut state.raw, state.id, &state.names);
         }
         state.observers = self.clone();
+        state.name_all_kernels();
     }
 
     /// Sends a device's spans to the timeline and the profile.
-    pub(crate) fn listen(&self, raw: &mut RawDevice, device: u64) {
+    pub(crate) fn listen(&self, raw: &mut RawDevice, device: u64, names: &Arc<Names>) {
         if let Some(timeline) = &self.timeline {
             timeline.name_device(device, raw.properties().unwrap_or_default().name());
         }
         let (timeline, profile) = (self.timeline.clone(), self.profile.clone());
+        let names = Arc::clone(names);
         let sink: SpanSink = Arc::new(move |span, name| {
+            let known = names.get(span.kernel);
+            let name = known.as_ref().and_then(|known| known.label.as_deref()).unwrap_or(name);
             if let Some(timeline) = &timeline {
                 timeline.span(device, span, name);
             }
             if let Some(profile) = &profile {
-                profile.lock().add(span, name);
+                profile.lock().add(span, name, known.as_ref().map_or(0, |known| known.identity));
             }
         });
         if let Err(error) = raw.set_span_sink(self.is_timing().then_some(sink)) {

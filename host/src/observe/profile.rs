@@ -1,5 +1,6 @@
 //! Time by kernel and by copy.
 
+use super::kernel_times::{KernelTimes, Shape};
 use crate::abi::*;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -15,6 +16,9 @@ pub struct Profile {
     pub copies: BTreeMap<String, ProfileRow>,
     /// The time of host threads, in submits, waits and the copies that they made themselves.
     pub host: BTreeMap<String, ProfileRow>,
+    /// As `kernels`, with a row for each of those that share a name.
+    #[serde(default)]
+    distinct: BTreeMap<String, KernelTimes>,
 }
 
 /// The sums of one kind of work.
@@ -43,9 +47,20 @@ impl Profile {
         for (ours, theirs) in ours.into_iter().zip([&other.kernels, &other.copies, &other.host]) {
             theirs.iter().for_each(|(name, &row)| add(ours, name, row));
         }
+        other.distinct.iter().for_each(|(key, times)| self.add_kernel(key.clone(), times));
     }
 
-    pub(super) fn add(&mut self, span: &MaarSpan, name: &str) {
+    fn add_kernel(&mut self, key: String, times: &KernelTimes) {
+        self.distinct
+            .entry(key)
+            .and_modify(|row| row.merge(times))
+            .or_insert_with(|| times.clone());
+    }
+
+    pub(super) fn add(&mut self, span: &MaarSpan, name: &str, identity: u64) {
+        if span.kind == MAAR_SPAN_KERNEL {
+            self.add_kernel(format!("{identity:x} {name}"), &KernelTimes::of(span, name));
+        }
         let rows = match span.kind {
             MAAR_SPAN_KERNEL => &mut self.kernels,
             MAAR_SPAN_COPY => &mut self.copies,
@@ -57,50 +72,130 @@ impl Profile {
     }
 }
 
+const NOTHING_TIMED: &str = "\
+No GPU work was timed. The likely causes:
+  - The program compiles for no GPU. `maar devices` gives the target for HL_JIT_TARGET.
+  - Its schedule puts no stage on the GPU.
+  - It runs on its own runtime, as a static libHalide or a runtime built with vulkan or cuda does.
+  - It ended, or was killed, before it waited for any of its work.";
+
+/// Longer names lose their middle, since they tend to differ at the ends.
+const LONGEST_NAME: usize = 44;
+
+fn shown(name: &str) -> String {
+    let letters = Vec::from_iter(name.escape_debug());
+    match letters.len().checked_sub(LONGEST_NAME / 2 - 1).filter(|_| letters.len() > LONGEST_NAME) {
+        Some(tail) => {
+            letters[..LONGEST_NAME / 2].iter().chain(&['…']).chain(&letters[tail..]).collect()
+        }
+        None => letters.into_iter().collect(),
+    }
+}
+
+/// The first column is flush left. One with nothing under its heading is left out.
+fn table(headings: &[&str], rows: Vec<Vec<String>>) -> String {
+    let mut lines = vec![String::new(); rows.len() + 1];
+    for (column, &heading) in headings.iter().enumerate() {
+        let cells = || rows.iter().map(|row| row[column].as_str());
+        let Some(width) = cells().map(|cell| cell.chars().count()).max().filter(|&width| width > 0)
+        else {
+            continue;
+        };
+        let width = width.max(heading.chars().count());
+        for (line, cell) in lines.iter_mut().zip([heading].into_iter().chain(cells())) {
+            *line +=
+                &if column == 0 { format!("{cell:width$}") } else { format!("  {cell:>width$}") };
+        }
+    }
+    lines.iter().map(|line| format!("{}\n", line.trim_end())).collect()
+}
+
+fn only_if(wanted: bool, text: impl ToString) -> String {
+    if wanted { text.to_string() } else { String::new() }
+}
+
+impl Profile {
+    fn share(&self, ns: u64) -> String {
+        let all: f64 = self
+            .kernels
+            .values()
+            .chain(self.copies.values())
+            .map(|row| row.nanoseconds as f64)
+            .sum();
+        format!("{:.1}", 100.0 * ns as f64 / all.max(1.0))
+    }
+
+    fn kernel_table(&self) -> String {
+        let mut rows = Vec::from_iter(self.distinct.values());
+        rows.sort_by_key(|row| std::cmp::Reverse(row.total_ns));
+        let mut uses = BTreeMap::<String, u32>::new();
+        let cells = |row: &&KernelTimes| {
+            let (name, microseconds) = (shown(&row.name), |ns: f64| format!("{:.2}", ns / 1e3));
+            let number = *uses.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1);
+            let Shape { grid, workgroup, shared_bytes, registers, spill_bytes } = row.shape;
+            let triple = |[x, y, z]: [u32; 3]| only_if(x > 0, format_args!("{x}x{y}x{z}"));
+            vec![
+                name + &only_if(number > 1, format_args!(" #{number}")),
+                row.count().to_string(),
+                format!("{:.3}", row.total_ns as f64 / 1e6),
+                microseconds(row.total_ns as f64 / row.count() as f64),
+                self.share(row.total_ns),
+                microseconds(row.median_ns() as f64),
+                microseconds(row.least_ns as f64),
+                only_if(row.varies, "*") + &triple(grid),
+                triple(workgroup),
+                only_if(grid[0] > 0, shared_bytes),
+                only_if(registers > 0, registers),
+                only_if(registers > 0, spill_bytes),
+            ]
+        };
+        #[rustfmt::skip]
+        let headings = [
+            "kernel", "count", "total ms", "mean µs", "% of GPU", "median µs", "min µs", "grid",
+            "workgroup", "shared B", "registers", "spill B",
+        ];
+        let note = "* Its launches differ in shape, and this is the longest one's.\n";
+        table(&headings, rows.iter().map(cells).collect())
+            + &only_if(rows.iter().any(|row| row.varies), note)
+    }
+
+    fn other_table(
+        &self,
+        title: &str,
+        rows: &BTreeMap<String, ProfileRow>,
+        on_device: bool,
+    ) -> String {
+        let mut rows = Vec::from_iter(rows);
+        rows.sort_by_key(|(_, row)| std::cmp::Reverse(row.nanoseconds));
+        let cells = |(name, &ProfileRow { count, nanoseconds, bytes }): (&String, &ProfileRow)| {
+            let ns = nanoseconds as f64;
+            vec![
+                shown(name),
+                count.to_string(),
+                format!("{:.3}", ns / 1e6),
+                format!("{:.2}", ns / 1e3 / count as f64),
+                only_if(on_device, self.share(nanoseconds)),
+                only_if(bytes > 0, format_args!("{:.3}", bytes as f64 / 1e6)),
+                only_if(bytes > 0, format_args!("{:.2}", bytes as f64 / ns.max(1.0))),
+            ]
+        };
+        let headings = [title, "count", "total ms", "mean µs", "% of GPU", "MB", "GB/s"];
+        table(&headings, rows.into_iter().map(cells).collect())
+    }
+}
+
 impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        if *self == Self::default() {
-            return writeln!(f, "No GPU work was timed.");
-        }
-        let on_device = self.kernels.values().chain(self.copies.values());
-        let device_ns: f64 = on_device.map(|row| row.nanoseconds as f64).sum();
-        let tables = [
-            ("kernel", &self.kernels, true),
-            ("copy on the GPU", &self.copies, true),
-            ("on the host", &self.host, false),
+        let mut parts = vec![
+            only_if(
+                self.kernels.is_empty() && self.copies.is_empty(),
+                format_args!("{NOTHING_TIMED}\n"),
+            ),
+            self.kernel_table(),
+            self.other_table("copy on the GPU", &self.copies, true),
+            self.other_table("on the host", &self.host, false),
         ];
-        let escaped = |name: &str| name.escape_debug().to_string();
-        let names = tables.iter().flat_map(|table| table.1.keys());
-        let width = names.map(|name| escaped(name).len()).fold(tables[1].0.len(), usize::max);
-
-        let filled = tables.into_iter().filter(|table| !table.1.is_empty());
-        for (index, (title, rows, on_device)) in filled.enumerate() {
-            let gap = if index == 0 { "" } else { "\n" };
-            let share = if on_device { "% of GPU" } else { "" };
-            let volume =
-                if rows.values().any(|row| row.bytes > 0) { "         MB     GB/s" } else { "" };
-            let heading =
-                format!("{title:width$}      count    total ms     mean µs  {share:8}{volume}");
-            writeln!(f, "{gap}{}", heading.trim_end())?;
-
-            let mut rows = Vec::from_iter(rows);
-            rows.sort_by_key(|(_, row)| std::cmp::Reverse(row.nanoseconds));
-            for (name, &ProfileRow { count, nanoseconds, bytes }) in rows {
-                let (name, ns, bytes) = (escaped(name), nanoseconds as f64, bytes as f64);
-                let (total, mean) = (ns / 1e6, ns / 1e3 / count as f64);
-                let share = if on_device {
-                    format!("{:.1}", 100.0 * ns / device_ns.max(1.0))
-                } else {
-                    String::new()
-                };
-                let mut line =
-                    format!("{name:width$} {count:10} {total:11.3} {mean:11.2}  {share:>8}");
-                if bytes > 0.0 {
-                    line += &format!(" {:10.3} {:8.2}", bytes / 1e6, bytes / ns.max(1.0));
-                }
-                writeln!(f, "{}", line.trim_end())?;
-            }
-        }
-        Ok(())
+        parts.retain(|part| !part.trim().is_empty());
+        f.write_str(&parts.join("\n"))
     }
 }

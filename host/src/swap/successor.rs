@@ -158,7 +158,7 @@ impl Successor {
     /// Trades places with the old device.
     pub(super) fn take_over(&mut self, state: &mut State, handover: Handover) {
         if state.observers.is_timing() {
-            state.observers.listen(&mut self.raw, state.id);
+            state.observers.listen(&mut self.raw, state.id, &state.names);
         }
         std::mem::swap(&mut state.raw, &mut self.raw);
         for (buffer, target) in handover.buffers {
@@ -170,6 +170,7 @@ impl Successor {
                 state.kernels.retarget(kernel.0, target);
             }
         }
+        state.name_all_kernels();
         state.changed = None;
         state.index = Some(self.index);
         state.marks.get_mut().recent = handover.marks;

@@ -1,5 +1,6 @@
 //! Writes a new kernel in SPIR-V, from typed [`Value`]s and nested closures.
 
+mod extend;
 mod value;
 
 use std::cell::RefCell;

@@ -1,5 +1,6 @@
 //! What only Halide's code needs.
 
+mod arithmetic;
 mod repair;
 mod target;
 

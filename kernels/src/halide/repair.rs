@@ -1,4 +1,4 @@
-//! Makes valid SPIR-V of what Halide emits, so that plugins and traces see only that.
+//! Makes SPIR-V that means what Halide meant, so that plugins and traces see only that.
 
 use std::collections::{HashMap, HashSet};
 
@@ -6,6 +6,7 @@ use rspirv::binary::Assemble;
 use rspirv::dr::{self, Instruction, Operand};
 use rspirv::spirv::{BuiltIn, Capability, Decoration, ExecutionMode, Op, StorageClass, Word};
 
+use super::arithmetic;
 use crate::Result;
 use crate::spirv::ir::{Operands, body, ids, plain};
 use crate::spirv::load::load;
@@ -24,20 +25,28 @@ pub struct Repaired {
     pub code: Vec<u8>,
     /// The members of the uniform block.
     pub scalars: Vec<Scalar>,
+    /// The offsets of the `bool`s among them that the code never uses. Halide drops a kernel's
+    /// assertions, and still passes the conditions that it has worked out for them on the host.
+    pub assertions: Vec<u32>,
     /// The specialization constants of the workgroup size, unless it is fixed.
     pub workgroup_ids: Option<[u32; 3]>,
 }
 
 /// Repairs a module of one kernel, and calls that kernel `name`.
-pub fn repair(bytes: &[u8], name: &str) -> Result<Repaired> {
+pub fn repair(bytes: &[u8], name: &str, strict_float: bool) -> Result<Repaired> {
     let mut code = Code(load(bytes).map_err(|cause| cause.after("its code is not SPIR-V:"))?);
     code.rename_entry(name)?;
+    code.shorten_names();
+    let unused = code.unused_booleans();
     let scalars = code.lay_out_scalars()?;
+    let assertions =
+        unused.iter().filter_map(|&member| Some(scalars.get(member)?.offset)).collect();
     code.declare_narrow_storage();
     code.use_logic_on_booleans();
+    arithmetic::mend(&mut code.0, strict_float);
     let workgroup_ids = code.specialize_workgroup()?;
     let code = code.0.assemble().into_iter().flat_map(u32::to_le_bytes).collect();
-    Ok(Repaired { code, scalars, workgroup_ids })
+    Ok(Repaired { code, scalars, assertions, workgroup_ids })
 }
 
 /// A module that is not yet checked, so any id may stand for nothing.
@@ -117,6 +126,36 @@ impl Code {
         };
         *old = name.into();
         Ok(())
+    }
+
+    /// `k1_input` becomes `input`, as the program calls it.
+    fn shorten_names(&mut self) {
+        for each in &mut self.0.debug_names {
+            let name = each.text(1).strip_prefix('k').and_then(|rest| rest.split_once('_'));
+            if let Some((_, name)) = name.filter(|name| name.0.parse::<u32>().is_ok()) {
+                each.operands[1] = name.into();
+            }
+        }
+    }
+
+    /// By their places in the uniform block.
+    fn unused_booleans(&self) -> Vec<usize> {
+        let Some(boolean) = self.find_type(Op::TypeBool, &[]) else { return Vec::new() };
+        let pointers = self.0.types_global_values.iter().filter(|each| points_into_uniform(each));
+        let pointers = HashSet::<Word>::from_iter(
+            pointers.filter(|p| p.id(1) == boolean).map(Operands::result),
+        );
+        let numbers = HashMap::<Word, u64>::from_iter(
+            self.globals(Op::Constant).map(|c| (c.result(), c.literal(0))),
+        );
+        let members = self.instructions().filter(|each| pointers.contains(&each.result_type()));
+        let members =
+            HashMap::<Word, Word>::from_iter(members.map(|chain| (chain.result(), chain.id(1))));
+        let used = HashSet::<Word>::from_iter(self.instructions().flat_map(Operands::ids));
+        let loads = self
+            .instructions()
+            .filter(|each| each.op() == Op::Load && !used.contains(&each.result()));
+        loads.filter_map(|load| Some(*numbers.get(members.get(&load.id(0))?)? as usize)).collect()
     }
 
     /// Gives the members of the uniform block their natural alignment. Halide puts `bool`s there,

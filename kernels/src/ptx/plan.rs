@@ -49,6 +49,8 @@ pub struct Plan {
     pub shared_bytes: u32,
     /// Each dispatch is a part of the grid. See [`SPLIT_BYTES`].
     pub split: bool,
+    /// It will be [instrumented](crate::instrument), and takes the record as its last buffer.
+    pub checked: bool,
 }
 
 /// A kernel in SPIR-V. It takes its arguments as [`crate::spirv`] says.
@@ -57,6 +59,8 @@ pub struct Translation {
     pub words: Vec<u32>,
     /// All the shared memory that it declares.
     pub shared_bytes: u32,
+    /// The part of that which is the program's.
+    pub own_shared_bytes: u32,
     /// It takes one more buffer, into whose first word it stores a fault that it meets.
     pub reports: bool,
     /// It counts on the subgroup size that the features gave.

@@ -82,6 +82,18 @@ pub(super) fn shape(
     Ok(Shape { workgroup, shared_bytes })
 }
 
+/// By their types, in a module whose constants are baked in.
+pub(crate) fn array_lengths(ir: &Ir) -> HashMap<Word, u64> {
+    let (mut values, mut lengths) = (Values { ir, known: HashMap::new() }, HashMap::new());
+    for global in &ir.module.types_global_values {
+        values.known.extend(values.evaluate(global, &[]).map(|value| (global.result(), value)));
+        if let Type::Array { length: Some(length), .. } = ir.ty(global.result()) {
+            lengths.extend(values.known.get(length).map(|&length| (global.result(), length)));
+        }
+    }
+    lengths
+}
+
 fn append(end: u64, (size, alignment): (u64, u64)) -> u64 {
     end.checked_next_multiple_of(alignment).unwrap_or(u64::MAX).saturating_add(size)
 }

@@ -42,7 +42,8 @@ impl Emitter {
 
     /// Takes over a global of the original module.
     pub(crate) fn keep(&mut self, global: Instruction) {
-        if matches!(global.op(), Op::TypeBool | Op::TypeInt | Op::TypeFloat | Op::TypeVector) {
+        use Op::*;
+        if matches!(global.op(), TypeBool | TypeInt | TypeFloat | TypeVector | TypeFunction) {
             let key = (global.op(), None, global.operands.clone());
             self.shared.entry(key).or_insert(global.result());
         }

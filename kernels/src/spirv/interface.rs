@@ -59,6 +59,15 @@ impl Interface {
         self.bare_shape(constants).map_err(|cause| cause.in_kernel(&self.name))
     }
 
+    /// What the code calls a buffer, if it names it.
+    pub fn buffer_name(&self, binding: u32) -> Option<&str> {
+        let is_buffer = |id| {
+            self.live.contains(&id) && self.ir.decoration(id, Decoration::Binding) == Some(binding)
+        };
+        let names = self.ir.module.debug_names.iter().filter(|each| is_buffer(each.id(0)));
+        names.map(|each| each.text(1)).find(|name| !name.is_empty())
+    }
+
     pub(super) fn bare_shape(&self, constants: &[(u32, u32)]) -> Result<Shape> {
         constants::shape(&self.ir, &self.live, self.workgroup, constants)
     }

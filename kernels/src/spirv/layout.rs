@@ -11,7 +11,7 @@ const MAX_SCALARS: u64 = 1024;
 
 /// A type, with what the enclosing struct says about its matrices.
 #[derive(Clone, Copy)]
-pub(super) struct Layout {
+pub(crate) struct Layout {
     pub ty: Word,
     matrix_stride: u32,
     row_major: bool,
@@ -27,7 +27,7 @@ pub enum Number {
 
 /// What a block holds.
 #[derive(Default)]
-pub(super) struct Contents {
+pub(crate) struct Contents {
     /// The end of the last member; `None` if an array's length is not yet known.
     pub bytes: Option<u64>,
     /// The sizes of its scalars in bytes, which are powers of two, ORed together.
@@ -96,7 +96,7 @@ impl Layout {
     }
 
     /// Checks that every part has a place, and sums them up.
-    pub(super) fn contents(self, ir: &Ir) -> Result<Contents> {
+    pub(crate) fn contents(self, ir: &Ir) -> Result<Contents> {
         let mut whole = Contents { bytes: Some(0), ..Contents::default() };
         match *ir.ty(self.ty) {
             Type::Int { bits, .. } | Type::Float { bits } => {

@@ -5,16 +5,16 @@
 //! uniform or push-constant block laid them out, padded to a multiple of 4.
 
 pub(crate) mod arguments;
-mod check;
-mod constants;
+pub(crate) mod check;
+pub(crate) mod constants;
 pub(crate) mod emit;
 mod features;
 mod interface;
 pub(crate) mod ir;
-mod layout;
+pub(crate) mod layout;
 pub(crate) mod load;
 mod mend;
-mod pointers;
+pub(crate) mod pointers;
 mod private_arrays;
 mod rewrite;
 

@@ -11,7 +11,7 @@ use crate::Result;
 
 /// What a pointer points at: `offset + Σ index × stride` bytes into a variable.
 #[derive(Clone)]
-pub(super) struct Place {
+pub(crate) struct Place {
     pub variable: Word,
     pub layout: Layout,
     pub offset: i64,
@@ -20,7 +20,7 @@ pub(super) struct Place {
 }
 
 impl Place {
-    pub(super) fn part(&self, layout: Layout, offset: i64) -> Place {
+    pub(crate) fn part(&self, layout: Layout, offset: i64) -> Place {
         Place { layout, offset: self.offset.wrapping_add(offset), ..self.clone() }
     }
 
@@ -44,7 +44,7 @@ impl Place {
 
 /// What a kernel does with one variable.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Usage {
+pub(crate) struct Usage {
     pub writes: bool,
     /// It asks for a runtime array's length.
     pub measures: bool,
@@ -52,22 +52,22 @@ pub(super) struct Usage {
     pub escapes: Option<Op>,
 }
 
-pub(super) struct Pointers {
+pub(crate) struct Pointers {
     pub places: HashMap<Word, Place>,
     pub usage: HashMap<Word, Usage>,
 }
 
 /// Whether the instruction only makes one pointer from another.
-pub(super) fn derives(instruction: &Instruction) -> bool {
+pub(crate) fn derives(instruction: &Instruction) -> bool {
     matches!(instruction.op(), Op::AccessChain | Op::InBoundsAccessChain | Op::CopyObject)
 }
 
-pub(super) fn is_atomic(op: Op) -> bool {
+pub(crate) fn is_atomic(op: Op) -> bool {
     (Op::AtomicLoad as u32..=Op::AtomicXor as u32).contains(&(op as u32))
 }
 
 /// `blocks` gives each variable with its type.
-pub(super) fn trace(ir: &Ir, functions: &[&Function], blocks: &[(Word, Word)]) -> Result<Pointers> {
+pub(crate) fn trace(ir: &Ir, functions: &[&Function], blocks: &[(Word, Word)]) -> Result<Pointers> {
     let instructions = || functions.iter().flat_map(|function| body(function));
     let mut places = HashMap::new();
     for &(variable, ty) in blocks {

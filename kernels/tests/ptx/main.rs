@@ -59,7 +59,8 @@ fn translate(text: &str, choice: u32) -> Result<Translation> {
     }
     let access = [Access::Addresses, Access::Descriptors, Access::OffsetDescriptors];
     let (access, split) = (access[(choice >> 17) as usize % 3], choice >> 16 & 1 == 1);
-    let plan = Plan { access, alignments, workgroup: [24, 2, 1], shared_bytes: 0, split };
+    let plan =
+        Plan { access, alignments, workgroup: [24, 2, 1], shared_bytes: 0, split, checked: false };
     Program::checked(text)?.kernel("k", &ARGUMENTS)?.translate(&features(choice), &plan)
 }
 

@@ -1,10 +1,11 @@
 //! Programs, kernels and launches.
 
+use super::memory::Buffer;
 use super::submit::Garbage;
 use super::{Device, Locked, State};
-use crate::abi::{MaarBinding, MaarKernel, MaarParameter, MaarProgram};
+use crate::abi::{MaarBinding, MaarBuffer, MaarKernel, MaarParameter, MaarProgram};
 use crate::{
-    Backend, Bound, Code, Dispatch, Error, Geometry, PipelineId, Place, Result, Signature,
+    Backend, Bound, Code, Compiled, Dispatch, Error, Geometry, PipelineId, Place, Result, Signature,
 };
 use parking_lot::MutexGuard;
 use smallvec::SmallVec;
@@ -26,6 +27,13 @@ pub(crate) struct Launch<'a> {
     pub(crate) shared_bytes: u32,
 }
 
+/// One dispatch of a launch that is split.
+#[derive(Clone, Copy)]
+pub(super) struct Part<'a> {
+    pub(super) first_group: [u32; 3],
+    scalars: &'a [u8],
+}
+
 pub(super) struct Program<B: Backend> {
     loaded: Arc<(Code, B::Program)>,
     kernels: Vec<MaarKernel>,
@@ -34,7 +42,7 @@ pub(super) struct Program<B: Backend> {
 type Constants = SmallVec<[u32; 8]>;
 
 pub(super) struct Kernel<B: Backend> {
-    signature: Arc<Signature>,
+    pub(super) signature: Arc<Signature>,
     inner: Arc<B::Kernel>,
     /// The latest used comes first.
     pipelines: Vec<(B::Variant, Constants, Pipeline)>,
@@ -49,6 +57,7 @@ struct Pipeline {
     workgroup: Option<[u32; 3]>,
     spill_bytes: u64,
     reports: bool,
+    checked: Option<u32>,
 }
 
 impl<B: Backend> Device<B> {
@@ -94,7 +103,7 @@ impl<B: Backend> Device<B> {
 
     #[inline]
     pub(crate) fn run(&self, launch: &Launch) -> Result<()> {
-        self.run_part(launch, None)
+        self.run_part(launch, None, None)
     }
 
     /// Runs a translated kernel's grid in parts that the device takes.
@@ -118,13 +127,22 @@ impl<B: Backend> Device<B> {
             scalars.extend(
                 [first, launch.grid].as_flattened().iter().flat_map(|word| word.to_ne_bytes()),
             );
-            self.run_part(&Launch { grid, ..*launch }, Some(&scalars))
+            self.run_part(
+                &Launch { grid, ..*launch },
+                Some(Part { first_group: first, scalars: &scalars }),
+                None,
+            )
         })
     }
 
-    /// A part of a split launch comes with scalars of its own.
+    /// A kernel that checks itself comes here twice, the second time with its record.
     #[inline]
-    fn run_part(&self, launch: &Launch, part: Option<&[u8]>) -> Result<()> {
+    pub(super) fn run_part(
+        &self,
+        launch: &Launch,
+        part: Option<Part>,
+        record: Option<MaarBuffer>,
+    ) -> Result<()> {
         let mut state = self.lock_to_record()?;
         // Compiling and waiting release the lock, after which all is looked up afresh.
         let (pipeline, wrong, spill) = loop {
@@ -153,6 +171,15 @@ impl<B: Backend> Device<B> {
             if pipeline.workgroup.is_none() {
                 self.backend.admit(&kernel.inner, &kernel.signature, workgroup, shared_bytes)?;
             }
+            if let (Some(shadow_words), None) = (pipeline.checked, record) {
+                drop(state);
+                return self.run_checked(
+                    launch,
+                    part,
+                    pipeline.workgroup.unwrap_or(workgroup),
+                    shadow_words,
+                );
+            }
             let wrong = kernel.wrong;
             if pipeline.spill_bytes == 0 {
                 break (pipeline, wrong, None);
@@ -168,6 +195,11 @@ impl<B: Backend> Device<B> {
             let report = self.watch(state, signature)?;
             state.bound.push(report);
         }
+        if let Some(record) = record {
+            let Buffer { allocation, place } = *state.buffers.get(record)?;
+            state.touch(allocation, true);
+            state.bound.push(Bound { place, origin: place.start, writes: true });
+        }
         let mut shared = false;
         for i in 0..state.bound_allocations.len() {
             shared |= state.touch(state.bound_allocations[i], state.bound[i].writes);
@@ -181,7 +213,12 @@ impl<B: Backend> Device<B> {
             bindings: 0..0,
             scalars: 0..0,
         };
-        state.scheduler.dispatch(dispatch, &state.bound, part.unwrap_or(launch.scalars), shared);
+        state.scheduler.dispatch(
+            dispatch,
+            &state.bound,
+            part.map_or(launch.scalars, |part| part.scalars),
+            shared,
+        );
         state.counters.dispatches += 1;
         if wrong {
             state.spoil_result(shared);
@@ -194,6 +231,7 @@ impl<B: Backend> Device<B> {
     fn compile(&self, state: &mut Locked<B>, launch: &Launch, variant: B::Variant) -> Result<()> {
         let kernel = state.kernels.get(launch.kernel)?;
         let (signature, inner) = (Arc::clone(&kernel.signature), Arc::clone(&kernel.inner));
+        let timed = state.scheduler.timing;
         let (compiled, workgroup) = MutexGuard::unlocked(state, || {
             let constants: Vec<_> = signature
                 .constant_ids
@@ -213,7 +251,10 @@ impl<B: Backend> Device<B> {
                 )?;
             }
             tracing::debug!("compiling {:?} with {constants:?}", signature.name);
-            let compiled = self.backend.compile(&inner, &signature, variant, &constants)?;
+            let mut compiled =
+                self.backend.compile(&inner, &signature, variant, &constants, timed)?;
+            compiled.needs.shared_bytes +=
+                shape.as_ref().map_or(0, |shape| shape.shared_bytes as u32);
             Ok::<_, Error>((compiled, shape.map(|shape| shape.workgroup)))
         })?;
         state.check_not_lost()?;
@@ -225,11 +266,13 @@ impl<B: Backend> Device<B> {
         let kernel = state.kernels.get_mut(launch.kernel)?;
         // Another thread may have compiled the same meanwhile.
         if kernel.pipeline(variant, launch.constants).is_none() {
-            let id = PipelineId(
-                self.resources.write().pipelines.insert((compiled.pipeline, signature)) as u32,
-            );
-            let (spill_bytes, reports) = (compiled.spill_bytes, compiled.reports);
-            let pipeline = Pipeline { id, workgroup, spill_bytes, reports };
+            let id = PipelineId(self.resources.write().pipelines.insert((
+                compiled.pipeline,
+                signature,
+                (launch.kernel, compiled.needs),
+            )) as u32);
+            let Compiled { spill_bytes, reports, checked, .. } = compiled;
+            let pipeline = Pipeline { id, workgroup, spill_bytes, reports, checked };
             kernel.pipelines.insert(0, (variant, launch.constants.into(), pipeline));
             if kernel.pipelines.len() > MOST_PIPELINES {
                 let (_, _, oldest) = kernel.pipelines.remove(MOST_PIPELINES);

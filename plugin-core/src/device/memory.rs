@@ -5,6 +5,7 @@ use super::{Device, Locked, State};
 use crate::abi::{MAAR_BUFFER_ZEROED, MaarBuffer};
 use crate::pool::Block;
 use crate::scheduler::Cause;
+use crate::written::Written;
 use crate::{Backend, Error, MemoryId, MemoryKind, Place, Result, Settings, Ticket};
 
 const SLAB_BYTES: u64 = 32 << 20;
@@ -60,6 +61,8 @@ pub(super) struct Allocation<B: Backend> {
     pub(super) last_write: Ticket,
     /// Whether it must read as zeros and has yet to be filled.
     pub(super) needs_zeros: bool,
+    /// While reads are checked, and until all of it is.
+    pub(super) written: Option<Box<Written>>,
     /// Whether the application's own commands may touch it.
     pub(super) shared: bool,
     pub(super) export: Option<(u64, B::Export)>,
@@ -75,7 +78,15 @@ impl<B: Backend> Device<B> {
         state.buffers.check_room()?;
         let block = self.take_block(&mut state, bytes)?;
         let zeroed = flags & MAAR_BUFFER_ZEROED != 0 || self.memory_policy.zero_fill;
-        Ok(state.add_pooled_buffer(block, bytes, zeroed && bytes > 0))
+        let Some(checks) = self.backend.description().checks.filter(|_| !zeroed) else {
+            return Ok(state.add_pooled_buffer(block, bytes, zeroed && bytes > 0));
+        };
+        // With zeros, a replay's reads match its recording though it allocates as the program did.
+        let buffer = state.add_pooled_buffer(block, bytes, bytes > 0);
+        let index = state.buffers.get(buffer)?.allocation;
+        state.allocations[index].written =
+            checks.unwritten.then(|| Box::new(Written::nothing(bytes)));
+        Ok(buffer)
     }
 
     pub(crate) fn view(&self, parent: MaarBuffer, offset: u64, bytes: u64) -> Result<MaarBuffer> {
@@ -294,6 +305,7 @@ impl<B: Backend> State<B> {
             holders: 1,
             last_write: block.last_use,
             needs_zeros,
+            written: None,
             shared: block.place.memory.kind == MemoryKind::Wrapped,
             export: None,
         });

@@ -1,5 +1,6 @@
 //! An open device. One lock guards its state; waits, compilations and large copies release it.
 
+mod checks;
 mod courier;
 mod download;
 mod handover;
@@ -15,7 +16,7 @@ mod transfer;
 mod upload;
 
 pub(crate) use launch::Launch;
-pub(crate) use observe::{CommandSink, Span, SpanSink};
+pub(crate) use observe::{CommandSink, Span, SpanSink, Timed};
 pub(crate) use timer::Timer;
 
 use crate::copier::Copier;
@@ -99,6 +100,13 @@ impl<B: Backend> Device<B> {
         settings.check_paths("disable")?;
         let backend = open(Arc::clone(&faults))?;
         let description = backend.description();
+        if settings.checks()?.is_some() && description.checks.is_none() {
+            return Err(Error::Unsupported(format!(
+                "this plugin can't check kernels on {:?}. Run the cuda target with `--cuda-on vulkan`, \
+                 or record it and use `maar replay --check`.",
+                description.name
+            )));
+        }
         tracing::info!("opened {:?}", description.name);
         let traits =
             Traits { ordered: description.ordered, host_reads_buffers: description.unified };

@@ -1,9 +1,9 @@
 //! The command log, spans and marks.
 
 use super::Device;
-use crate::abi::{MAAR_SPAN_COPY, MAAR_SPAN_KERNEL};
+use crate::abi::{MAAR_SPAN_COPY, MAAR_SPAN_KERNEL, MaarKernel};
 use crate::scheduler::Cause;
-use crate::{Backend, Batch, Command, Error, MemoryKind, Resources, Result, Ticket};
+use crate::{Backend, Batch, Command, Error, MemoryKind, Needs, Resources, Result, Ticket};
 use crate::{command_log, monotonic_ns};
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -19,6 +19,16 @@ pub(crate) struct Span<'a> {
     pub(crate) time: Range<u64>,
     pub(crate) bytes: u64,
     pub(crate) ticket: Ticket,
+    pub(crate) launch: Timed,
+}
+
+/// What the span of a kernel tells of its launch.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Timed {
+    pub(crate) kernel: MaarKernel,
+    pub(crate) grid: [u32; 3],
+    pub(crate) workgroup: [u32; 3],
+    pub(crate) needs: Needs,
 }
 
 #[derive(Default)]
@@ -81,7 +91,14 @@ impl Observers {
         ticket: Ticket,
     ) {
         if let (Some(sink), Some(begin)) = (&self.spans, begin) {
-            sink(&Span { kind, name, time: begin..monotonic_ns(), bytes, ticket });
+            sink(&Span {
+                kind,
+                name,
+                time: begin..monotonic_ns(),
+                bytes,
+                ticket,
+                launch: Timed::default(),
+            });
         }
     }
 
@@ -120,6 +137,7 @@ impl Observers {
         }
         for (i, command) in batch.commands.iter().enumerate() {
             let time = timings.as_ref().map(|all| all[i].clone());
+            let mut launch = Timed::default();
             let (kind, name, bytes) = match command {
                 Command::Barrier(_) => continue,
                 Command::Mark(mark) => {
@@ -129,6 +147,10 @@ impl Observers {
                     continue;
                 }
                 Command::Dispatch(dispatch) => {
+                    let (kernel, mut needs) = resources.origin(dispatch.pipeline);
+                    needs.shared_bytes += dispatch.shared_bytes;
+                    launch =
+                        Timed { kernel, grid: dispatch.grid, workgroup: dispatch.workgroup, needs };
                     (MAAR_SPAN_KERNEL, &*resources.signature(dispatch.pipeline).name, 0)
                 }
                 Command::Fill { target, .. } => (MAAR_SPAN_COPY, "fill", target.bytes()),
@@ -142,7 +164,7 @@ impl Observers {
                 }
             };
             if let (Some(sink), Ok(time)) = (&self.spans, time) {
-                sink(&Span { kind, name, time, bytes, ticket });
+                sink(&Span { kind, name, time, bytes, ticket, launch });
             }
         }
     }

@@ -29,7 +29,9 @@ impl<B: Backend> Device<B> {
         }
         // SAFETY: the caller's promise.
         holding(&mut state, &[target], |state| unsafe {
-            self.upload(state, source, target, &region)
+            self.upload(state, source, target, &region)?;
+            state.note_written(target, &region);
+            Ok(())
         })?;
         state.counters.uploaded_bytes += region.bytes();
         self.recorded(&mut state);
@@ -83,6 +85,7 @@ impl<B: Backend> Device<B> {
             let between = (overlap || may_alias)
                 .then(|| self.take_block(state, region.bytes()))
                 .transpose()?;
+            state.note_copied(source, target, &region);
             let mut shared = state.touch(source.allocation, false);
             state.skip_zeros_under(target, &region);
             shared |= state.touch(target.allocation, true);
@@ -133,6 +136,7 @@ impl<B: Backend> Device<B> {
                     unsafe { self.upload(state, pattern.as_ptr(), buffer, &region) }?;
                 }
             }
+            state.note_written(buffer, &Region::contiguous(0, place.start, place.bytes()));
             if words.bytes() > 0 {
                 state.skip_zeros_under(buffer, &Region::contiguous(0, words.start, words.bytes()));
                 let shared = state.touch(buffer.allocation, true);

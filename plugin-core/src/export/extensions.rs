@@ -2,8 +2,9 @@
 
 use super::entries::entries;
 use super::{Context, Plugin, c_text, guard, watch_exit};
+use crate::Needs;
 use crate::abi::{read, *};
-use crate::device::{CommandSink, Span, SpanSink};
+use crate::device::{CommandSink, Span, SpanSink, Timed};
 use crate::module::Need;
 use crate::{Backend, Driver};
 use std::ffi::{c_char, c_void};
@@ -56,10 +57,17 @@ entries! {
     fn set_span_sink<P>(device: MaarDevice, sink: MaarSpanSink, context: *mut c_void) {
         let context = Context(context);
         let sink = sink.map(|sink| -> SpanSink {
-            Box::new(move |&Span { kind, name, ref time, bytes, ticket }| {
+            Box::new(move |&Span { kind, name, ref time, bytes, ticket, launch }| {
                 let (size, name) = (size_of::<MaarSpan>(), c_text(name));
                 let (name, begin_ns, end_ns) = (name.as_ptr(), time.start, time.end);
-                sink(context.get(), &MaarSpan { size, name, begin_ns, end_ns, bytes, ticket, kind });
+                let Timed { kernel, grid, workgroup, needs } = launch;
+                let Needs { shared_bytes, registers, spill_bytes } = needs;
+                #[rustfmt::skip]
+                let span = MaarSpan {
+                    size, name, begin_ns, end_ns, bytes, ticket, kind,
+                    kernel, grid, workgroup, shared_bytes, registers, spill_bytes,
+                };
+                sink(context.get(), &span);
             })
         });
         P::module().call(device, Need::State, |device| {

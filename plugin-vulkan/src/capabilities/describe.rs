@@ -61,6 +61,8 @@ impl Capabilities {
             name: text(properties.device_name_as_c_str()),
             formats: vec![abi::MAAR_FORMAT_SPIRV, abi::MAAR_FORMAT_PTX],
             translates_ptx: true,
+            checks: self.checks,
+            binding_alignment: limits.min_storage_buffer_offset_alignment.max(4),
             spirv_version: (
                 1,
                 if minor >= 3 {

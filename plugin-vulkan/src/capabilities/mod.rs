@@ -5,6 +5,7 @@ mod translation;
 
 use crate::instance::{Instance, no_driver};
 use ash::{ext, khr, vk};
+use maar_kernels::instrument::Checks;
 use maar_plugin_core::{Result, Settings};
 use std::ffi::{CStr, CString};
 
@@ -26,6 +27,7 @@ pub(crate) struct Features {
     float_atomics: vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT<'static>,
     subgroup_sizes: vk::PhysicalDeviceSubgroupSizeControlFeatures<'static>,
     reconvergence: vk::PhysicalDeviceShaderSubgroupUniformControlFlowFeaturesKHR<'static>,
+    pub(crate) statistics: vk::PhysicalDevicePipelineExecutablePropertiesFeaturesKHR<'static>,
     timeline: vk::PhysicalDeviceTimelineSemaphoreFeatures<'static>,
     addresses: vk::PhysicalDeviceBufferDeviceAddressFeatures<'static>,
 }
@@ -63,6 +65,7 @@ pub(crate) struct Capabilities {
     pub(crate) version: u32,
     pub(crate) features: Features,
     pub(crate) paths: Paths,
+    pub(crate) checks: Option<Checks>,
     pub(crate) max_push_descriptors: u32,
     pub(crate) import_alignment: u64,
     max_allocation: u64,
@@ -76,7 +79,7 @@ pub(crate) struct Capabilities {
 
 const NEVER: u32 = u32::MAX;
 /// Extensions behind `Features`, with the version that made each a part of Vulkan.
-const FEATURE_EXTENSIONS: [(&CStr, u32); 12] = [
+const FEATURE_EXTENSIONS: [(&CStr, u32); 13] = [
     (khr::_8bit_storage::NAME, vk::API_VERSION_1_2),
     (khr::shader_float16_int8::NAME, vk::API_VERSION_1_2),
     (khr::shader_atomic_int64::NAME, vk::API_VERSION_1_2),
@@ -89,6 +92,7 @@ const FEATURE_EXTENSIONS: [(&CStr, u32); 12] = [
     (ext::shader_atomic_float::NAME, NEVER),
     (ext::subgroup_size_control::NAME, vk::API_VERSION_1_3),
     (khr::shader_subgroup_uniform_control_flow::NAME, NEVER),
+    (khr::pipeline_executable_properties::NAME, NEVER),
 ];
 
 impl Capabilities {
@@ -137,6 +141,7 @@ impl Capabilities {
             version: properties.api_version.min(instance.version),
             features: Features::default(),
             paths: Paths::default(),
+            checks: settings.checks()?,
             max_push_descriptors: 0,
             import_alignment: 0,
             max_allocation: 0,
@@ -243,7 +248,7 @@ impl Capabilities {
             atomics if knows[2], memory_model if knows[3], subgroup_types if knows[4],
             dot_product if knows[5], zero_shared if knows[6], matrices if knows[7],
             shared_layout if knows[8], float_atomics if knows[9], subgroup_sizes if knows[10],
-            reconvergence if knows[11],
+            reconvergence if knows[11], statistics if knows[12],
             timeline if modern, addresses if modern
         }
         work(chain)

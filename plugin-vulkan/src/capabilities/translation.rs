@@ -126,12 +126,12 @@ impl Capabilities {
             divides_exactly: self.properties.device_type == vk::PhysicalDeviceType::CPU
                 && paths.cpu_tuning,
             orders_zeros: self.properties.vendor_id == NVIDIA,
-            shared_layout: paths.shared_layout && paths.narrow_types,
+            shared_layout: paths.shared_layout && paths.narrow_types && self.checks.is_none(),
             subgroup_size: if paths.subgroups { subgroup_size } else { 0 },
             reconverges: paths.subgroups
                 && f.reconvergence.shader_subgroup_uniform_control_flow != 0,
             orders_warps: self.properties.vendor_id == NVIDIA,
-            overlaps_loads: !paths.cpu_tuning,
+            overlaps_loads: !paths.cpu_tuning && self.checks.is_none(),
             push_constant_bytes: self.properties.limits.max_push_constants_size,
         }
     }

@@ -8,6 +8,7 @@ Elements whose result Halide leaves undefined, such as those of a signed overflo
 import argparse
 import collections
 import json
+import multiprocessing
 import operator
 import random
 import sys
@@ -229,13 +230,34 @@ def realize(operators, arrays, lanes, target):
     return [np.array(output) for output in outputs]
 
 
+def apart(function, *arguments):
+    """Calls a function in a child, since Halide's Vulkan generator may crash. A failure gives text."""
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+
+    def work():
+        try:
+            sender.send(function(*arguments))
+        except hl.HalideError as error:
+            sender.send(str(error).strip() or "Halide gives no reason")
+
+    child = multiprocessing.get_context("fork").Process(target=work)
+    child.start()
+    sender.close()
+    try:
+        return receiver.recv()
+    except EOFError:
+        return "the compiler crashed"
+    finally:
+        child.join()
+
+
 def realize_or_refuse(operators, *how):
     """As `realize`, with the message in place of the result of an operator that fails."""
-    try:
-        return realize(operators, *how)
-    except hl.HalideError as error:
-        if len(operators) == 1:
-            return [str(error).strip()]
+    results = apart(realize, operators, *how)
+    if not isinstance(results, str):
+        return results
+    if len(operators) == 1:
+        return [results]
     half = len(operators) // 2
     return realize_or_refuse(operators[:half], *how) + realize_or_refuse(operators[half:], *how)
 
@@ -286,6 +308,8 @@ def judge(each, name, arrays, got, want):
 
 def sweep(target, chosen):
     """Judges (operator, type, lanes) combinations, but for those that the CPU target refuses."""
+    # The children then start with Halide's runtime compiled.
+    realize([chosen[0][0]], inputs(chosen[0][1]), 1, CPU)
     groups = collections.defaultdict(list)
     for each, name, lanes in chosen:
         groups[name, lanes].append(each)

@@ -1,6 +1,6 @@
 //! Accesses of each width and alignment, in each memory.
 
-use super::{devices, entry, launch, module, run, words};
+use super::{devices, entry, launch, module, run, with_checking_devices, words};
 use crate::support::*;
 use maar_host::Binding;
 
@@ -15,7 +15,7 @@ fn vectors_and_narrow_values_move_at_any_origin() {
         ("b64", "%d0", 8),
     ];
     let data = pattern(1100, 3);
-    for device in devices() {
+    for device in with_checking_devices() {
         let translates = device.properties().unwrap().list("formats").any(|f| f == "spirv");
         for (ty, values, bytes) in shapes {
             let body = format!(
@@ -56,7 +56,7 @@ fn shared_and_local_memory_are_bytes_that_any_type_may_see() {
             let extended = i16::from(own[3] as i8);
             own[6..8].copy_from_slice(&extended.to_le_bytes());
         }
-        for device in devices() {
+        for device in with_checking_devices() {
             assert_eq!(run(&device, &module("", &body), &pattern(1024, 1), 1024, [1, 64]), right);
         }
     }
@@ -69,7 +69,7 @@ fn tables_are_read_from_constant_and_global_variables() {
     let body = "mov.u64 %d0, squares; mad.wide.u32 %d0, %t, 2, %d0; ld.const.u16 %r2, [%d0];
         mov.u64 %d1, bytes; mad.wide.u32 %d1, %t, 2, %d1; ld.global.nc.u8 %r3, [%d1];
         mad.lo.u32 %r2, %r2, 1000, %r3; mad.wide.u32 %out, %t, 4, %out; st.global.u32 [%out], %r2;";
-    for device in devices() {
+    for device in with_checking_devices() {
         let output = run(&device, &module(tables, body), &[0], 16, [1, 4]);
         assert_eq!(words(&output), [1, 1003, 4250, 9000]);
     }
@@ -83,7 +83,7 @@ fn a_generic_pointer_may_choose_its_memory_at_run_time() {
         setp.eq.u32 %p0, %t, 1; setp.eq.u32 %p1, %t, 2;
         selp.u64 %d2, %d0, %in, %p0; selp.u64 %d2, %d1, %d2, %p1; ld.u32 %r2, [%d2];
         mad.wide.u32 %out, %t, 4, %out; st.global.u32 [%out], %r2;";
-    for device in devices() {
+    for device in with_checking_devices() {
         assert_eq!(
             words(&run(&device, &module("", body), &bytes_of([10]), 12, [1, 3])),
             [10, 20, 30]
@@ -136,7 +136,7 @@ fn atomics_lose_no_update() {
         setp.ne.u32 %p0, %r3, %r4; @%p0 bra AGAIN;";
     let right = cases.map(|case| case.2).repeat(2).into_iter().chain([3 * THREADS]);
     let right = Vec::from_iter(right.flat_map(u64::to_le_bytes));
-    for device in devices() {
+    for device in with_checking_devices() {
         assert_eq!(
             words(&run(&device, &module("", &body), &[0], 136, [1, THREADS as u32])),
             words(&right)

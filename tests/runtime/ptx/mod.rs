@@ -2,6 +2,7 @@
 //!
 //! With `PTX_TEST_PLUGIN=cuda` NVIDIA's driver runs the same code, which checks the tests themselves.
 
+mod checks;
 mod control;
 mod floats;
 mod integers;
@@ -22,6 +23,13 @@ fn devices() -> Vec<Device> {
         Ok(plugin) => vec![open(&plugin, &[])],
         Err(_) => SETUPS.map(|off| open("vulkan", &[("disable", off)])).into(),
     }
+}
+
+/// With two more that check, for kernels that should give no report.
+fn with_checking_devices() -> Vec<Device> {
+    let checking =
+        [0, 2].map(|setup| open("vulkan", &[("check", "all"), ("disable", SETUPS[setup])]));
+    devices().into_iter().chain(checking).collect()
 }
 
 /// The entry `k`, which takes two buffers. `body` finds them in `%in` and `%out`, its thread's place

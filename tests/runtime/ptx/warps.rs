@@ -1,12 +1,12 @@
 //! Warps of 32 threads. Lavapipe's subgroups are smaller.
 
-use super::{devices, module, run, words};
+use super::{module, run, with_checking_devices, words};
 
 /// Runs `code` on two workgroups of three warps. It leaves each thread's result in `%r2`.
 fn check(code: &str, right: impl Fn(u32) -> u32) {
     let text =
         module("", &format!("{code}; mad.wide.u32 %out, %i, 4, %out; st.global.u32 [%out], %r2;"));
-    for device in devices() {
+    for device in with_checking_devices() {
         let output = words(&run(&device, &text, &[0], 4 * 192, [2, 96]));
         assert_eq!(output, Vec::from_iter((0..192).map(&right)), "{code}");
     }

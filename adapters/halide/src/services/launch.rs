@@ -13,8 +13,8 @@ use crate::abi::error::{Error, Result, Within, bail};
 use crate::abi::types::Code;
 use maar_host::{Binding, Launch};
 use maar_plugin_abi::{
-    MAAR_FORMAT_PTX, MAAR_PARAMETER_BUFFER, MAAR_PARAMETER_CONSTANT, MAAR_PARAMETER_SCALAR,
-    MaarParameter,
+    MAAR_FORMAT_PTX, MAAR_KERNEL_FAULT, MAAR_PARAMETER_BUFFER, MAAR_PARAMETER_CONSTANT,
+    MAAR_PARAMETER_SCALAR, MaarParameter,
 };
 use smallvec::SmallVec;
 use std::ffi::{CStr, c_char, c_int, c_void};
@@ -125,6 +125,9 @@ pub(crate) unsafe fn run(
         let (which, batched) =
             call.api().place_launch(&call, &memories, first_call).map_err(within)?;
         call.enter(which, batched, |open| {
+            if kernel.assertions.iter().any(|&offset| scalars[offset as usize] == 0) {
+                tell_of_assertion(open, kernel)?;
+            }
             let loaded = &cached.loaded[index][seat_of(open.serial)];
             if loaded.serial.load(Acquire) != open.serial {
                 let parameters = if is_ptx { ptx::parameters(given) } else { parameters(kernel) };
@@ -174,6 +177,20 @@ fn gather(kernel: &Kernel, given: Arguments, buffers: usize, scalars: &mut Scala
         bail!("its launch has too few arguments, or too many");
     }
     Ok(())
+}
+
+/// Only while kernels are checked, since the assertion may lie where no thread comes.
+#[cold]
+fn tell_of_assertion(open: &Open, kernel: &Kernel) -> Result<()> {
+    if open.device.properties()?.get("checks").is_none() {
+        return Ok(());
+    }
+    let message = format!(
+        "kernel {:?} has an assertion whose condition is false, such as that of a bound_extent \
+         that is too small. Halide's vulkan target leaves assertions out, so its result would be wrong.",
+        kernel.name
+    );
+    Err(Error::new(MAAR_KERNEL_FAULT, message))
 }
 
 #[cold]

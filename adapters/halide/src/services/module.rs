@@ -22,6 +22,8 @@ pub(crate) struct Kernel {
     pub first_binding: u32,
     pub buffers: usize,
     pub scalars: Vec<Scalar>,
+    /// As [`maar_kernels::halide::Repaired::assertions`].
+    pub assertions: Vec<u32>,
     /// Specialization constants, by id.
     pub constants: Vec<(u32, Constant)>,
 }

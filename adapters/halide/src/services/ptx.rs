@@ -21,6 +21,7 @@ pub(crate) fn parse(source: &[u8]) -> Result<Module> {
         first_binding: 0,
         buffers: 0,
         scalars: Vec::new(),
+        assertions: Vec::new(),
         constants: Vec::new(),
     };
     Ok(Module::new(

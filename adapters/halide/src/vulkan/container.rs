@@ -5,6 +5,7 @@
 
 use crate::abi::error::{Result, Within, bail, invalid};
 use crate::services::module::{Constant, Kernel, Module, readable_name};
+use crate::services::settings::environment;
 use maar_kernels::halide::repair;
 use maar_plugin_abi::MAAR_FORMAT_SPIRV;
 
@@ -12,10 +13,16 @@ use maar_plugin_abi::MAAR_FORMAT_SPIRV;
 const MOST_BUFFERS: u32 = 1 << 16;
 
 pub(crate) fn parse(source: &[u8]) -> Result<Module> {
-    parse_kernels(source).map_err(|error| error.within("a pipeline's Vulkan kernels are malformed"))
+    let strict_float = match environment("MAAR_STRICT_FLOAT").as_deref() {
+        None | Some("0") => false,
+        Some("1") => true,
+        Some(other) => bail!("MAAR_STRICT_FLOAT is {other:?}; use 1 or 0"),
+    };
+    parse_kernels(source, strict_float)
+        .map_err(|error| error.within("a pipeline's Vulkan kernels are malformed"))
 }
 
-fn parse_kernels(source: &[u8]) -> Result<Module> {
+fn parse_kernels(source: &[u8], strict_float: bool) -> Result<Module> {
     let mut reader = Reader(source);
     let mut sizes = Vec::new();
     for _ in 0..reader.word("the kernel count")? {
@@ -24,14 +31,15 @@ fn parse_kernels(source: &[u8]) -> Result<Module> {
     }
     let (mut programs, mut kernels) = (Vec::new(), Vec::new());
     for size in sizes {
-        let (code, kernel) = parse_kernel(reader.take(size.into(), "a kernel")?, programs.len())?;
+        let (code, kernel) =
+            parse_kernel(reader.take(size.into(), "a kernel")?, programs.len(), strict_float)?;
         programs.push(code);
         kernels.push(kernel);
     }
     Ok(Module::new(MAAR_FORMAT_SPIRV, programs, kernels))
 }
 
-fn parse_kernel(bytes: &[u8], program: usize) -> Result<(Vec<u8>, Kernel)> {
+fn parse_kernel(bytes: &[u8], program: usize, strict_float: bool) -> Result<(Vec<u8>, Kernel)> {
     let mut rest = Reader(bytes);
     let header_words = rest.word("a header's size")?.saturating_sub(1);
     let mut header = Reader(rest.take(u64::from(header_words) * 4, "a header")?);
@@ -52,8 +60,8 @@ fn parse_kernel(bytes: &[u8], program: usize) -> Result<(Vec<u8>, Kernel)> {
     let mut constants = shared_arrays(&mut header)?;
 
     let name = readable_name(&String::from_utf8_lossy(entry));
-    let repaired =
-        repair(rest.0, &name).map_err(|error| invalid(format_args!("{name:?}: {error}")))?;
+    let repaired = repair(rest.0, &name, strict_float)
+        .map_err(|error| invalid(format_args!("{name:?}: {error}")))?;
     if let Some(ids) = repaired.workgroup_ids {
         constants.extend((0..3).map(|axis| (ids[axis], Constant::Threads { axis })));
     }
@@ -64,6 +72,7 @@ fn parse_kernel(bytes: &[u8], program: usize) -> Result<(Vec<u8>, Kernel)> {
         first_binding: uniform_buffers,
         buffers: buffers as usize,
         scalars: repaired.scalars,
+        assertions: repaired.assertions,
         constants,
     };
     Ok((repaired.code, kernel))

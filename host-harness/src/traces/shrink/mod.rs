@@ -108,8 +108,24 @@ pub(crate) fn main(args: Args) -> Result<Verdict> {
         count(calls, "call"),
         shown(&args.output)
     );
+    print_kernels(&mut shrinker.best)?;
     note.iter().for_each(|note| println!("{note}"));
     Ok(Verdict::Passed)
+}
+
+fn print_kernels(trace: &mut Trace) -> Result<()> {
+    let (mut launches, mut last) = (0, None);
+    trace.rewind(None);
+    while let Some(step) = trace.next()? {
+        launches += u64::from(step.kernel.is_some());
+        last = step.kernel.or(last);
+    }
+    match last {
+        None => println!("It launches no kernel."),
+        Some(kernel) if launches == 1 => println!("Its one launch is of kernel {kernel:?}."),
+        Some(kernel) => println!("The last of its {launches} launches is of kernel {kernel:?}."),
+    }
+    Ok(())
 }
 
 struct Shrinker<'a> {

@@ -165,7 +165,12 @@ fn isolate(trace: &mut Trace, call: u64, mut player: Player, writer: &mut Writer
         let mut capture = |player: &Player, writer: &mut Writer, used: &Use, call: Call| {
             writer.call(step.entry.target, &call)?;
             for portion in Region::contiguous(0, 0, used.place.bytes).pieces(PORTION) {
-                player.peek(&step, used.buffer, &portion, &mut bytes)?;
+                player.peek(
+                    (step.entry.target, step.entry.number),
+                    used.buffer,
+                    &portion,
+                    &mut bytes,
+                )?;
                 writer.more_data(&bytes)?;
             }
             anyhow::Ok(writer.outcome(&Outcome::success(0))?)

@@ -113,6 +113,7 @@ pub(super) struct Memories<'b> {
     shared_cell: Option<Cell>,
     /// Where the translation's own shared words begin: two for polls, then one for each thread.
     pub scratch: u32,
+    pub own_shared_bytes: u32,
     shared_bytes: u32,
     variables: RefCell<BTreeMap<(Memory, Cell), Word>>,
 }
@@ -125,7 +126,9 @@ impl<'b> Memories<'b> {
         scalar_bytes: u32,
     ) -> Self {
         let (features, access) = (source.features, source.plan.access);
-        let count = source.buffers.len() as u32 + u32::from(survey.reports);
+        let count = source.buffers.len() as u32
+            + u32::from(survey.reports)
+            + u32::from(source.plan.checked);
         let in_memory = argument_bytes(count as usize, access, scalar_bytes as usize)
             > features.push_constant_bytes as usize;
         let arguments =
@@ -174,6 +177,7 @@ impl<'b> Memories<'b> {
             synchronizes,
             shared_cell,
             scratch,
+            own_shared_bytes: own,
             shared_bytes,
             variables,
         }
@@ -185,7 +189,7 @@ impl<'b> Memories<'b> {
         for &memory in each.access().iter().flat_map(|access| &access.memories) {
             ensure!(
                 memory != Memory::Anywhere || self.by_address(),
-                Unsupported: "the address can't be traced to a buffer, and the device has no buffer addresses"
+                Unsupported: "the address can't be traced to a buffer. That needs buffer addresses, and can't be checked"
             );
             let has_wide_atomics = match memory {
                 Memory::Shared => features.int64_atomics_in_shared,

@@ -42,10 +42,12 @@ pub(super) fn lower(source: &Source) -> Result<Translation> {
         .nodes(source.nodes)?;
 
     let (shared_bytes, workgroup) = (memories.finish(), threads.workgroup());
+    let own_shared_bytes = memories.own_shared_bytes;
     require_types(&builder, source.features)?;
     Ok(Translation {
         words: builder.finish(source.name, workgroup),
         shared_bytes,
+        own_shared_bytes,
         reports: survey.reports,
         uses_subgroups: survey.uses_warps && source.in_subgroup,
     })
@@ -185,6 +187,9 @@ impl<'b> Lowering<'b> {
             Op::Barrier(Barrier::Program) => {
                 if let Some(strayed) = self.threads.program_barrier(active(0)) {
                     self.builder.when(strayed, || self.report(MISSED_BARRIER | (each.at + 1)));
+                }
+                if self.source.plan.checked {
+                    crate::instrument::mark_barrier(self.builder);
                 }
                 Vec::new()
             }

@@ -112,7 +112,8 @@ impl<'b> Threads<'b> {
     }
 
     fn scratch(&self, word: Value<'b>) -> Address<'b> {
-        Address::plain(word * 4).plus(self.accesses.0.scratch)
+        let address = Address::plain(word * 4).plus(self.accesses.0.scratch);
+        Address { volatile: self.source.plan.checked, ..address }
     }
 
     fn publish(&self, word: Value<'b>, value: Value<'b>) {

@@ -16,7 +16,7 @@ use super::ir::{Ir, Operands, Type, body};
 use super::mend;
 use crate::{Error, ErrorKind, Result};
 
-pub(super) fn check(module: dr::Module) -> Result<Ir> {
+pub(crate) fn check(module: dr::Module) -> Result<Ir> {
     let mut ir = Ir { module, ..Ir::default() };
     check_memory_model(&ir.module)?;
     // Drivers allocate by the bound, so it is made tight.

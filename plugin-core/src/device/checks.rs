@@ -1,0 +1,178 @@
+//! Launches of kernels that check themselves, and what has been written between them.
+//!
+//! Such a launch gets a record, runs, and is waited for, so that its own call tells what it found.
+
+use super::launch::{Launch, Part};
+use super::memory::Buffer;
+use super::{Device, State};
+use crate::abi::{MaarBuffer, Region};
+use crate::written::Written;
+use crate::{Backend, Error, Result};
+use maar_kernels::instrument::{self, FINDING_WORDS, Window};
+use std::ops::Range;
+
+/// With more workgroups than have shadows in this, an even sample of them is checked for races.
+const MOST_SHADOW_WORDS: u64 = 4 << 20;
+
+/// A record on its way to the device.
+struct Record {
+    about: instrument::Launch,
+    kernel: String,
+    /// All but the shadows, which follow as zeros.
+    words: Vec<u32>,
+    /// Where the bitmap of each buffer that may be written is.
+    bitmaps: Vec<(MaarBuffer, Range<usize>)>,
+}
+
+impl<B: Backend> Device<B> {
+    #[cold]
+    pub(super) fn run_checked(
+        &self,
+        launch: &Launch,
+        part: Option<Part>,
+        workgroup: [u32; 3],
+        shadow_words: u32,
+    ) -> Result<()> {
+        let first_group = part.map_or([0; 3], |part| part.first_group);
+        let mut record = self.record(&mut *self.lock()?, launch, workgroup, first_group)?;
+        let groups = launch.grid.iter().map(|&count| u128::from(count)).product::<u128>();
+        let (shadows, spacing) =
+            match (u32::try_from(groups), MOST_SHADOW_WORDS.checked_div(shadow_words.into())) {
+                (Ok(groups), Some(most)) => {
+                    let spacing = groups.div_ceil(most.max(1) as u32);
+                    (u64::from(groups.div_ceil(spacing)) * u64::from(shadow_words), spacing)
+                }
+                _ => (0, 0),
+            };
+        let header = Vec::from_iter(record.about.header(record.words.len() as u32, spacing));
+        record.words[..header.len()].copy_from_slice(&header);
+
+        let bytes = size_of_val(&record.words[..]) as u64;
+        let buffer = self.allocate(bytes + 4 * shadows, crate::abi::MAAR_BUFFER_ZEROED)?;
+        let outcome = (|| {
+            let whole = Region::contiguous(0, 0, bytes);
+            // SAFETY: the region is that of the words.
+            unsafe { self.write(record.words.as_ptr().cast(), buffer, &whole) }?;
+            self.run_part(launch, part, Some(buffer))?;
+            let end =
+                record.bitmaps.iter().map(|bitmap| bitmap.1.end).fold(FINDING_WORDS, usize::max);
+            // SAFETY: the region lies within the words.
+            unsafe {
+                self.read(
+                    buffer,
+                    record.words.as_mut_ptr().cast(),
+                    &Region::contiguous(0, 0, 4 * end as u64),
+                )
+            }
+        })();
+        self.free(buffer)?;
+        let mut state = self.state.lock();
+        for (buffer, range) in &record.bitmaps {
+            let Ok(&buffer) = state.buffers.get(*buffer) else { continue };
+            state.change_written(buffer, |written| {
+                written
+                    .words
+                    .iter_mut()
+                    .zip(&record.words[range.clone()])
+                    .for_each(|(old, new)| *old |= new);
+            });
+        }
+        outcome?;
+        record.about.describe(&record.words[..FINDING_WORDS]).map_or(Ok(()), |what| {
+            Err(Error::KernelFault(format!("kernel {:?} {what}", record.kernel)))
+        })
+    }
+
+    fn record(
+        &self,
+        state: &mut State<B>,
+        launch: &Launch,
+        workgroup: [u32; 3],
+        first_group: [u32; 3],
+    ) -> Result<Record> {
+        let signature = std::sync::Arc::clone(&state.kernels.get(launch.kernel)?.signature);
+        let mut words = vec![0; instrument::Launch::header_words(launch.bindings.len())];
+        let (mut windows, mut bitmaps, mut placed) =
+            (Vec::new(), Vec::new(), Vec::<(usize, Range<usize>)>::new());
+        for (binding, parameter) in launch.bindings.iter().zip(&signature.buffers) {
+            let buffer @ Buffer { allocation: index, place } =
+                *state.buffers.get(binding.buffer)?;
+            let mut uses = signature.interface.iter().flat_map(|interface| &interface.buffers);
+            // The checks don't see what such a pointer reaches.
+            if uses.any(|used| used.binding == parameter.binding && used.writes && !used.any_origin)
+            {
+                state.note_written(buffer, &Region::contiguous(0, place.start, place.bytes()));
+            }
+            let start = place.start & !(self.backend.description().binding_alignment - 1);
+            let allocation = &state.allocations[index];
+            let first_bit =
+                allocation.written.as_ref().filter(|_| !allocation.shared).map(|written| {
+                    let known =
+                        placed.iter().find(|each| each.0 == index).map(|each| each.1.clone());
+                    let range = known.unwrap_or_else(|| {
+                        words.extend(&written.words);
+                        placed.push((index, words.len() - written.words.len()..words.len()));
+                        words.len() - written.words.len()..words.len()
+                    });
+                    bitmaps.extend(parameter.writes.then(|| (binding.buffer, range.clone())));
+                    32 * range.start as u64 + start - allocation.block.place.start
+                });
+            let [low, high, origin] = [place.start, place.end, place.start + binding.origin]
+                .map(|at| (at - start) as u32);
+            let name =
+                signature.interface.as_ref().and_then(|all| all.buffer_name(parameter.binding));
+            windows.push(Window {
+                name: name.map(str::to_owned),
+                bytes: low..high,
+                origin,
+                first_bit,
+            });
+        }
+        let about =
+            instrument::Launch { windows, workgroup, first_group, is_ptx: signature.ptx.is_some() };
+        Ok(Record { about, kernel: signature.name.clone(), words, bitmaps })
+    }
+}
+
+impl<B: Backend> State<B> {
+    fn change_written(&mut self, buffer: Buffer, change: impl FnOnce(&mut Written)) {
+        let slot = &mut self.allocations[buffer.allocation].written;
+        slot.take_if(|written| {
+            change(written);
+            written.is_complete()
+        });
+    }
+
+    /// The region's target is in the buffer's memory.
+    #[inline]
+    pub(super) fn note_written(&mut self, target: Buffer, region: &Region) {
+        let first = self.allocations[target.allocation].block.place.start;
+        self.change_written(target, |written| {
+            for start in region.rows().map(|(_, to)| to as u64 - first) {
+                written.set(start..start + region.row_bytes, true);
+            }
+        });
+    }
+
+    /// What was unwritten in the source becomes so in the target.
+    #[inline]
+    pub(super) fn note_copied(&mut self, source: Buffer, target: Buffer, region: &Region) {
+        let from = &self.allocations[source.allocation];
+        let (known, source_start) =
+            (from.written.clone().filter(|_| !from.shared), from.block.place.start);
+        self.note_written(target, region);
+        let (Some(known), to) = (known, &mut self.allocations[target.allocation]) else { return };
+        let (target_start, bytes) = (to.block.place.start, to.bytes);
+        for (from, row) in region.rows() {
+            let (from, row) = (from as u64 - source_start, row as u64 - target_start);
+            for gap in known.gaps(from..from + region.row_bytes) {
+                let written = to.written.get_or_insert_with(|| {
+                    let mut all = Written::nothing(bytes);
+                    all.set(0..bytes, true);
+                    Box::new(all)
+                });
+                written.set(gap.start - from + row..gap.end - from + row, false);
+            }
+        }
+    }
+}
