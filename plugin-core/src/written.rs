@@ -6,17 +6,22 @@ use std::ops::Range;
 #[derive(Clone)]
 pub(crate) struct Written {
     pub(crate) words: Vec<u32>,
+    bytes: u64,
+    /// What a kernel did that put values from unwritten memory here. They count as unwritten too.
+    pub(crate) cause: Option<String>,
 }
 
 impl Written {
     pub(crate) fn nothing(bytes: u64) -> Self {
-        let mut written = Self { words: vec![0; bytes.div_ceil(32) as usize] };
-        written.set(bytes..bytes.next_multiple_of(32), true);
-        written
+        Self { words: vec![0; bytes.div_ceil(32) as usize], bytes, cause: None }
     }
 
     pub(crate) fn is_complete(&self) -> bool {
-        self.words.iter().all(|&word| word == u32::MAX)
+        self.gaps(0..self.bytes).next().is_none()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.words.iter().all(|&word| word == 0)
     }
 
     pub(crate) fn set(&mut self, Range { mut start, end }: Range<u64>, written: bool) {

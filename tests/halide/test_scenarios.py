@@ -13,9 +13,10 @@ FALLBACKS = "addresses,push_descriptors,timeline,mapped_memory,host_import,reuse
 ON_PTX = {"MAAR_CUDA_ON": "vulkan", "SCENARIO_TARGET": "host-cuda-cuda_capability_86"}
 LEAST_DEVICE = f"{FALLBACKS},float_atomics,narrow_types,shared_layout,subgroups"
 MODULES = {
-    "defaults": ALL,
+    "defaults": [*ALL, "arithmetic"],
     "fallbacks": ["kernels", "views"],
-    "halide_19": ["kernels", "views"],
+    "halide_19": ["kernels", "views", "arithmetic"],
+    "checked": ["kernels", "views"],
     "ptx": [*ALL, "warps"],
     "ptx_of_halide_19_with_fallbacks": ["kernels", "warps"],
 }
@@ -23,7 +24,8 @@ MODULES = {
 
 def scenarios(modules):
     bodies = [ast.parse((FOLDER / f"{module}.py").read_text()).body for module in modules]
-    return [node.name for body in bodies for node in body if isinstance(node, ast.FunctionDef)]
+    names = [node.name for body in bodies for node in body if isinstance(node, ast.FunctionDef)]
+    return [name for name in names if not name.startswith("_")]
 
 
 @pytest.fixture(scope="module")
@@ -32,6 +34,7 @@ def report(module_maar, halide_19):
     environments = {
         "fallbacks": {"MAAR_DISABLE": FALLBACKS},
         "halide_19": halide_19,
+        "checked": {"MAAR_CHECK": "all"},
         "ptx": ON_PTX,
         "ptx_of_halide_19_with_fallbacks": ON_PTX | halide_19 | {"MAAR_DISABLE": LEAST_DEVICE},
     }

@@ -80,7 +80,8 @@ fn a_view_has_its_own_bounds_and_nothing_outside_them_is_spoilt() {
 #[test]
 fn what_is_written_is_followed_through_kernels_copies_and_fills() {
     let device = &checking("unwritten");
-    let [fresh, copy, target] = [(); 3].map(|()| device.allocate(192).unwrap());
+    let [fresh, copy] = [(); 2].map(|()| device.allocate(192).unwrap());
+    let target = device.allocate_zeroed(192).unwrap();
     let read =
         |buffer: Buffer, index| run(device, "b[i] = a[n];", [buffer.into(), target.into()], index);
     let unwritten =
@@ -100,6 +101,25 @@ fn what_is_written_is_followed_through_kernels_copies_and_fills() {
     device.copy(fresh, copy, &Region::contiguous(64, 0, 64)).unwrap();
     assert_eq!(unwritten(copy), [4, 12]);
     assert_eq!(unwritten(device.allocate_zeroed(192).unwrap()), [0; 0]);
+}
+
+#[test]
+fn garbage_in_a_margin_is_a_fault_only_once_it_is_used() {
+    let device = &checking("all");
+    let [first, second] = [(); 2].map(|()| device.allocate(192).unwrap());
+    let pass = |code, [from, to]: [Buffer; 2], n| run(device, code, [from.into(), to.into()], n);
+    let twice = "ivec2 both = ivec2(a[i], a[0]) * 2; b[i] = i == n ? both.y : both.x;";
+    assert!(pass(twice, [first, second], 0).is_err(), "none of it was ever written");
+    device.fill(first, 0, 160, 1).unwrap();
+    pass(twice, [first, second], 40).unwrap();
+
+    let (result, take) = (device.allocate_zeroed(192).unwrap(), "if (i < n) b[i] = a[i] + 1;");
+    pass(take, [second, result], 41).unwrap();
+    let message = pass(take, [second, result], 42).unwrap_err();
+    assert!(message.contains("index 41") && message.contains("because kernel"), "{message}");
+    device.read(second, &mut [0; 164], &whole(164)).unwrap();
+    let error = device.read(second, &mut [0; 192], &whole(192)).unwrap_err();
+    assert!(error.message.contains("because kernel \"main\" reads index 4"), "{error}");
 }
 
 #[test]

@@ -46,3 +46,12 @@ check(np.float64, 2, lambda a, b: hl.lerp(a, b, hl.f64(0.25)) + a, lambda a, b: 
 def test_bools_as_integers_wide_vectors_and_missing_conversions(maar, request, version):
     env = request.getfixturevalue("halide_19") if version == 19 else None
     assert maar.python(PIPELINES, env=env).stats["dispatches"] == 4
+
+
+def test_the_setting_for_strict_floats_keeps_each_rounding(maar):
+    script = PIPELINES.split("check(np.float32, 1,")[0]
+    script += "lost = lambda a, b: a + b * 1e6 - b * 1e6\n"
+    script += "check(np.float32, 1, lambda a, b: hl.strict_float(lost(a, b)), lost)"
+    maar.python(script, env={"MAAR_STRICT_FLOAT": 1})
+    assert "Mismatched" in maar.python(script, status=1).stderr
+    assert "1 or 0" in maar.python(script, env={"MAAR_STRICT_FLOAT": "very"}, status=1).stderr

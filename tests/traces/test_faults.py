@@ -46,7 +46,8 @@ def test_a_wrong_result_is_caught_by_replay_and_located_by_diff(maar, chain):
 
 
 def test_shrink_takes_a_wrong_result_below_20_calls(maar, chain):
-    maar.cli("shrink", chain, "-o", "small.trace", *WRONG)
+    report = maar.cli("shrink", chain, "-o", "small.trace", *WRONG).stdout
+    assert 'Its one launch is of kernel "rare"' in report
     calls = show(maar, "small.trace")["calls"]
     assert len(calls) < 20
     assert len(runs(calls, "")) == len(runs(calls, "rare")) == 1

@@ -57,3 +57,20 @@ fn a_long_timeline_is_whole_json_before_it_is_stopped() {
     let timeline: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
     assert!(timeline["traceEvents"].as_array().unwrap().len() > 2000);
 }
+
+#[test]
+fn a_label_takes_the_place_of_a_name_also_after_a_swap() {
+    let (session, device) = open("vulkan");
+    let [first, second] = [(); 2].map(|()| add_kernel(&device));
+    device.label_kernel(first, "early").unwrap();
+    session.scope().start_profile().unwrap();
+    device.label_kernel(second, "late").unwrap();
+    let buffer = upload(&device, &[0; 4096]);
+    add(&device, first, buffer, 1).unwrap();
+    session.swap("vulkan").unwrap();
+    [first, second].into_iter().for_each(|kernel| add(&device, kernel, buffer, 1).unwrap());
+    let profile = session.scope().stop_profile().unwrap();
+    let counts = Vec::from_iter(profile.kernels.iter().map(|(name, row)| (&name[..], row.count)));
+    assert_eq!(counts, [("early", 2), ("late", 1)]);
+    assert!(!profile.to_string().contains('#'), "{profile}");
+}

@@ -49,17 +49,11 @@ impl Builder {
         self.jump(label, label);
     }
 
-    /// Makes the instruction, after `first`, only if the condition holds. If not, its result is 0.
-    pub(crate) fn only_if(
-        &self,
-        condition: Value,
-        instruction: &Instruction,
-        mut first: impl FnMut(),
-    ) {
+    /// Makes the instruction only if the condition holds. If not, its result is 0.
+    pub(crate) fn only_if(&self, condition: Value, instruction: &Instruction) {
         let (ty, [made], mut ends) = (instruction.result_type, self.labels(), [0; 2]);
         self.branch(condition, |holds| {
             if holds {
-                first();
                 self.push(Instruction { result_id: ty.and(Some(made)), ..instruction.clone() });
             }
             ends[usize::from(holds)] = self.label();

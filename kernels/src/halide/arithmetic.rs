@@ -47,7 +47,10 @@ pub(super) fn mend(module: &mut dr::Module, strict: bool) {
         }
         block.instructions = std::mem::take(&mut mender.emit.code);
         let rounds = |op| matches!(op, Op::FAdd | Op::FSub | Op::FMul | Op::FDiv | Op::FMod);
-        for each in block.instructions.iter().filter(|each| strict && rounds(each.op())) {
+        let is_old = |each: &&Instruction| mender.definitions.contains_key(&each.result());
+        for each in
+            block.instructions.iter().filter(is_old).filter(|each| strict && rounds(each.op()))
+        {
             mender.emit.decorate(each.result(), Decoration::NoContraction, None);
         }
     }
@@ -152,11 +155,8 @@ impl<'a> Mender<'a> {
 
     /// `value op constant`, where the value has the type `ty`.
     fn test(&mut self, op: Op, (value, ty): (Word, Word), bits: u64) -> Option<Word> {
-        let (constant, mut truth) = (self.constant(ty, bits)?, self.emit.bool_type());
-        if let lanes @ 2.. = self.numbers.get(&ty)?.lanes {
-            truth =
-                self.emit.share(Op::TypeVector, None, vec![Operand::IdRef(truth), lanes.into()]);
-        }
+        let (constant, truth) = (self.constant(ty, bits)?, self.emit.bool_type());
+        let truth = self.vector(truth, self.numbers.get(&ty)?.lanes);
         Some(self.emit.op(op, truth, &[value, constant]))
     }
 
@@ -267,25 +267,62 @@ impl<'a> Mender<'a> {
         Some((each.op(), ids(&[self.function(Glsl::FClamp, from, &[each.id(0), least, most])?])))
     }
 
-    /// Lavapipe takes the halves of doubles away from zero, so those are rounded at half their size.
+    /// Lavapipe's rounding of doubles takes halves away from zero, and leaves large ones as they are.
     fn round(&mut self, ty: Word, value: Word) -> Option<Replacement> {
+        const ALL_WHOLE: u64 = ((1u64 << 52) as f64).to_bits();
         self.numbers.get(&ty).filter(|number| number.is_float && number.bits == 64)?;
-        let (half, nearest) =
-            (self.constant(ty, 0.5f64.to_bits())?, self.function(Glsl::RoundEven, ty, &[value])?);
-        let miss = self.emit.op(Op::FSub, ty, &[nearest, value]);
-        let miss = self.function(Glsl::FAbs, ty, &[miss])?;
-        let is_tie = self.test(Op::FOrdEqual, (miss, ty), 0.5f64.to_bits())?;
-        let halved = self.emit.op(Op::FMul, ty, &[value, half]);
-        let halved = self.function(Glsl::RoundEven, ty, &[halved])?;
-        Some((Op::Select, ids(&[is_tie, self.emit.op(Op::FAdd, ty, &[halved, halved]), nearest])))
+        let (large, size) =
+            (self.constant(ty, ALL_WHOLE)?, self.function(Glsl::FAbs, ty, &[value])?);
+        let nearest = [Op::FAdd, Op::FSub].into_iter().fold(size, |sum, op| {
+            let sum = self.emit.op(op, ty, &[sum, large]);
+            self.emit.decorate(sum, Decoration::NoContraction, None);
+            sum
+        });
+        let (is_negative, negated) = (
+            self.test(Op::FOrdLessThan, (value, ty), 0)?,
+            self.emit.op(Op::FNegate, ty, &[nearest]),
+        );
+        let signed = self.emit.op(Op::Select, ty, &[is_negative, negated, nearest]);
+        Some((
+            Op::Select,
+            ids(&[self.test(Op::FOrdLessThan, (size, ty), ALL_WHOLE)?, signed, value]),
+        ))
     }
 
-    /// Vulkan leaves `atan2(0, 0)` undefined.
+    /// Vulkan leaves `atan2(0, 0)` undefined. It is the angle of 1 or -1, by the sign of x.
     fn angle(&mut self, each: &Instruction) -> Option<Replacement> {
         let (ty, y, x) = (each.result_type(), each.id(2), each.id(3));
+        let Number { lanes, bits, .. } = *self.numbers.get(&ty)?;
         let sizes = [self.function(Glsl::FAbs, ty, &[y])?, self.function(Glsl::FAbs, ty, &[x])?];
         let larger = self.function(Glsl::FMax, ty, &sizes)?;
         let is_origin = self.test(Op::FOrdEqual, (larger, ty), 0)?;
-        Some((Op::Select, ids(&[is_origin, y, self.function(Glsl::Atan2, ty, &[y, x])?])))
+        // The sign is read as an integer's, and not every device has one as narrow as a half.
+        let (word, single) =
+            (self.emit.uint_type(32), self.emit.share(Op::TypeFloat, None, vec![32u32.into()]));
+        let [words, singles] = [word, single].map(|lane| self.vector(lane, lanes));
+        self.numbers.insert(
+            words,
+            Number { scalar: word, lanes, bits: 32, signed: false, is_float: false },
+        );
+        let x_as_single = if bits == 32 { x } else { self.emit.op(Op::FConvert, singles, &[x]) };
+        let (raw, one) = (
+            self.emit.op(Op::Bitcast, words, &[x_as_single]),
+            self.constant(words, 1f32.to_bits().into())?,
+        );
+        let unit = self.emit.op(Op::BitwiseOr, words, &[raw, one]);
+        let mut unit = self.emit.op(Op::Bitcast, singles, &[unit]);
+        if bits != 32 {
+            unit = self.emit.op(Op::FConvert, ty, &[unit]);
+        }
+        let x = self.emit.op(Op::Select, ty, &[is_origin, unit, x]);
+        Some((Op::ExtInst, [&each.operands[..3], &ids(&[x])].concat()))
+    }
+
+    /// With one lane it is the scalar's type.
+    fn vector(&mut self, lane: Word, lanes: u32) -> Word {
+        match lanes {
+            1 => lane,
+            _ => self.emit.share(Op::TypeVector, None, vec![Operand::IdRef(lane), lanes.into()]),
+        }
     }
 }

@@ -6,24 +6,20 @@ use rspirv::dr::{Instruction, Operand};
 use rspirv::spirv::{Decoration, MemoryAccess, Op, StorageClass, Word};
 
 use super::Plan;
+use super::chain::{Chain, chains};
 use super::races::Races;
 use super::record::{Kind, Site, Target, Verb};
 use super::thread::Thread;
+use super::unwritten::{Access, Unwritten};
 use crate::Result;
 use crate::builder::{Scalar, Value};
-use crate::spirv::ir::{Ir, Operands, Type, body};
-use crate::spirv::pointers::{self, Place, derives, is_atomic};
-
-/// A pointer, as the variable or parameter that it comes from and all the indices since.
-#[derive(Clone)]
-pub(super) struct Chain {
-    pub root: Word,
-    pub indices: Vec<Word>,
-}
+use crate::spirv::ir::{Ir, Operands, Type};
+use crate::spirv::pointers::{self, Place, is_atomic};
 
 pub(super) struct Accesses<'b> {
     thread: &'b Thread<'b>,
     races: Option<&'b Races<'b>>,
+    unwritten: Option<Unwritten<'b>>,
     ir: &'b Ir,
     plan: &'b Plan,
     chains: HashMap<Word, Chain>,
@@ -39,25 +35,21 @@ impl<'b> Accesses<'b> {
         plan: &'b Plan,
     ) -> Result<Self> {
         let functions = Vec::from_iter(&ir.module.functions);
-        let mut chains = HashMap::<Word, Chain>::new();
-        for each in
-            functions.iter().flat_map(|function| body(function)).filter(|each| derives(each))
-        {
-            let whole = || Chain { root: each.id(0), indices: Vec::new() };
-            let mut chain = chains.get(&each.id(0)).cloned().unwrap_or_else(whole);
-            chain.indices.extend(each.ids().skip(1));
-            chains.insert(each.result(), chain);
-        }
+        let chains = chains(&functions);
         let buffers = ir.module.types_global_values.iter().map(Operands::result).filter_map(|id| {
             ir.decoration(id, Decoration::Binding).filter(|&binding| binding < plan.buffers)?;
             Some((id, ir.pointer(id)?.1))
         });
         let places = pointers::trace(ir, &functions, &Vec::from_iter(buffers))?.places;
-        Ok(Self { thread, races, ir, plan, chains, places })
+        let unwritten = plan.checks.unwritten.then(|| Unwritten::new(thread, ir));
+        Ok(Self { thread, races, unwritten, ir, plan, chains, places })
     }
 
     /// Writes the instruction with its checks, if it is an access that has any.
     pub(super) fn check(&self, each: &Instruction) -> bool {
+        if let Some(unwritten) = self.unwritten.as_ref().filter(|_| !is_atomic(each.op())) {
+            unwritten.follow(each, self.chains.get(&each.id(0)));
+        }
         let verb = match each.op() {
             Op::Load | Op::AtomicLoad => Verb::Reads,
             Op::Store | Op::AtomicStore => Verb::Writes,
@@ -108,28 +100,17 @@ impl<'b> Accesses<'b> {
         let finding = [thread.site(site), byte, index];
         thread.note(!inside, Kind::Bounds, finding);
 
-        self.guard(each, chain, inside, &|| {
-            if !self.plan.checks.unwritten || bytes > 16 {
-                return;
-            }
-            builder.when(first_word.ne(0), || {
-                let bit = (byte & 31) + first_bit;
-                let word = first_word + (byte >> 5) + (bit >> 5);
-                let mask = builder.word((1u32 << bytes) - 1) << (bit & 31);
-                if site.verb != Verb::Reads {
-                    // An atomic that sets part of a word is no read of it.
-                    let reads = site.verb == Verb::Updates
-                        && !matches!(each.op(), Op::AtomicAnd | Op::AtomicOr | Op::AtomicExchange);
-                    let before = thread.atomic(Op::AtomicOr, word, &[mask], false);
-                    return if reads {
-                        thread.note((before & mask).eq(0), Kind::Unwritten, finding)
-                    };
-                }
-                // Compilers load whole vectors for the sake of some lanes.
-                let written = thread.atomic(Op::AtomicLoad, word, &[], false) & mask;
-                thread.note(written.eq(0), Kind::Unwritten, finding);
-            });
-        });
+        if let Some((unwritten, number)) =
+            self.unwritten.as_ref().zip(self.ir.numeric(place.layout.ty))
+        {
+            let bit = (byte & 31) + first_bit;
+            let word = first_word.ne(0).select(first_word + (byte >> 5) + (bit >> 5), 0);
+            let (lanes, lane_bytes) = (number.lanes.min(16 / (number.bits / 8)), number.bits / 8);
+            let access =
+                Access { verb: site.verb, inside, word, bit: bit & 31, lanes, lane_bytes, finding };
+            unwritten.access(each, &access);
+        }
+        self.guard(each, chain, inside);
     }
 
     fn in_array(&self, each: &Instruction, chain: &Chain, site: Site) {
@@ -158,26 +139,22 @@ impl<'b> Accesses<'b> {
             ty = ir.part(ty, ir.integer(id)).or(ir.part(ty, None)).unwrap_or(0);
         }
         let may_race = site.target == Target::Shared && !is_volatile && !is_atomic(each.op());
-        self.guard(each, chain, inside, &|| {
-            let stored = (each.op() == Op::Store).then(|| each.id(1));
-            self.races.filter(|_| may_race).inspect(|races| races.access(site, chain, stored));
-        });
+        if let Some(races) = self.races.filter(|_| may_race) {
+            races.access(site, chain, inside, (each.op() == Op::Store).then(|| each.id(1)));
+        }
+        self.guard(each, chain, inside);
     }
 
-    /// Makes the access and the further checks only if it is inside.
-    fn guard(&self, each: &Instruction, chain: &Chain, inside: Value<'b>, checks: &dyn Fn()) {
+    /// Makes the access only if it is inside.
+    fn guard(&self, each: &Instruction, chain: &Chain, inside: Value<'b>) {
         let builder = self.thread.builder;
         if inside.known() == Some(1) {
-            checks();
             return builder.push(each.clone());
         }
         if each.op() != Op::Load {
-            return builder.only_if(inside, each, checks);
+            return builder.only_if(inside, each);
         }
         // A load reads the first element instead, since not every type can pass through a phi.
-        if self.plan.checks != super::Checks::default() {
-            builder.when(inside, checks);
-        }
         let (mut operands, mut ty) =
             (vec![chain.root], self.ir.pointer(chain.root).map_or(0, |p| p.1));
         for &id in &chain.indices {

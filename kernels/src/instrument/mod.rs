@@ -4,9 +4,11 @@
 //! the others begin and end, and takes what the checks find.
 
 mod accesses;
+mod chain;
 mod races;
 mod record;
 mod thread;
+mod unwritten;
 
 use std::collections::HashMap;
 
@@ -21,7 +23,7 @@ use crate::spirv::ir::{Ir, Operands, body};
 use crate::spirv::{check, load};
 use accesses::Accesses;
 use races::Races;
-pub use record::{FINDING_WORDS, Launch, Window};
+pub use record::{FINDING_WORDS, Finding, Launch, Window};
 use thread::Thread;
 
 /// What is checked beside bounds.

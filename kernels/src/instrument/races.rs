@@ -10,7 +10,7 @@ use std::collections::HashMap;
 use rspirv::dr::Operand;
 use rspirv::spirv::{BuiltIn, Op, Scope, StorageClass, Word};
 
-use super::accesses::Chain;
+use super::chain::Chain;
 use super::record::{Kind, SHADOWS, Site, Target, Verb};
 use super::thread::Thread;
 use super::{Plan, is_barrier};
@@ -131,7 +131,13 @@ impl<'b> Races<'b> {
     }
 
     /// Notes an access by its first scalar.
-    pub(super) fn access(&self, site: Site, chain: &Chain, stored: Option<Word>) {
+    pub(super) fn access(
+        &self,
+        site: Site,
+        chain: &Chain,
+        inside: Value<'b>,
+        stored: Option<Word>,
+    ) {
         let (ir, thread, builder) = (self.ir, self.thread, self.thread.builder);
         let Some((&start, (_, mut ty))) = self.starts.get(&chain.root).zip(ir.pointer(chain.root))
         else {
@@ -160,18 +166,15 @@ impl<'b> Races<'b> {
             Some(value) => ("note_write", self.hash(value, ty)),
             None => ("note_read", builder.word(0u32)),
         };
-        builder.call(
-            name,
-            [thread.site(site), scalar, shown, hash],
-            |[site, scalar, shown, hash]| {
-                let epoch = self.barriers.get() + 1;
-                builder.when(self.shadow.get().ne(0) & epoch.lt(1 << (32 - BITS)), || {
-                    let (races, other) = self.note(scalar, epoch, stored.map(|_| hash));
-                    thread.note(races, Kind::Race, [site, shown, other << self.lane_bits]);
-                });
-                site
-            },
-        );
+        let arguments = [thread.site(site), scalar, shown, hash, inside];
+        builder.call(name, arguments, |[site, scalar, shown, hash, inside]| {
+            let epoch = self.barriers.get() + 1;
+            builder.when(inside & self.shadow.get().ne(0) & epoch.lt(1 << (32 - BITS)), || {
+                let (races, other) = self.note(scalar, epoch, stored.map(|_| hash));
+                thread.note(races, Kind::Race, [site, shown, other << self.lane_bits]);
+            });
+            site
+        });
     }
 
     /// Gives whether there is a race, and with whom.
@@ -184,25 +187,25 @@ impl<'b> Races<'b> {
         let thread = self.thread;
         let first = self.shadow.get() + 1 + scalar * SHADOW_WORDS;
         let own = thread.built_in(BuiltIn::LocalInvocationIndex, None) >> self.lane_bits;
-        // A maximum of inverted bits is a minimum.
-        let widen = |pair: u64, value: Value<'b>| {
-            for (word, bits) in [value ^ MASK, value].into_iter().enumerate() {
-                thread.atomic(
-                    Op::AtomicUMax,
-                    first + (2 * pair + word as u64),
-                    &[epoch << BITS | bits],
-                    true,
-                );
+        // Gives whether a pair has anything of this epoch, with its least and its greatest, after
+        // adding a value to it. A maximum of inverted bits is a minimum.
+        let range = |pair: u64, added: Option<Value<'b>>| {
+            let [low, high] = [(0, MASK), (1, 0)].map(|(word, flip)| {
+                let (at, own) =
+                    (first + (2 * pair + word), added.map(|value| epoch << BITS | value ^ flip));
+                let op = if added.is_some() { Op::AtomicUMax } else { Op::AtomicLoad };
+                let before = thread.atomic(op, at, own.as_slice(), true);
+                own.map_or(before, |own| before.gt(own).select(before, own))
+            });
+            ((low >> BITS).eq(epoch) & (high >> BITS).eq(epoch), !low & MASK, high & MASK)
+        };
+        let (readers, writers, disagree) = match written {
+            None => (range(0, Some(own)), range(1, None), own.ne(own)),
+            Some(hash) => {
+                let (writers, values) = (range(1, Some(own)), range(2, Some(hash)));
+                (range(0, None), writers, writers.1.ne(writers.2) & values.1.ne(values.2))
             }
         };
-        widen(written.is_some().into(), own);
-        written.inspect(|&hash| widen(2, hash));
-        let [readers, writers, values] = [0, 1, 2].map(|pair| {
-            let [low, high] = [0, 1]
-                .map(|word| thread.atomic(Op::AtomicLoad, first + (2 * pair + word), &[], true));
-            ((low >> BITS).eq(epoch) & (high >> BITS).eq(epoch), !low & MASK, high & MASK)
-        });
-        let disagree = writers.1.ne(writers.2) & values.0 & values.1.ne(values.2);
         let only_reads = readers.0 & (readers.1.lt(writers.1) | readers.2.gt(writers.2));
         let reader = readers.1.ne(own).select(readers.1, readers.2);
         let other =

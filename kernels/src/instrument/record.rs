@@ -12,9 +12,12 @@ pub(super) enum Kind {
     Barrier,
     Unwritten,
     Race,
+    /// As `Unwritten`, and the value went where it may never be used.
+    Passed,
 }
 
-pub(super) const KINDS: [Kind; 4] = [Kind::Bounds, Kind::Barrier, Kind::Unwritten, Kind::Race];
+pub(super) const KINDS: [Kind; 5] =
+    [Kind::Bounds, Kind::Barrier, Kind::Unwritten, Kind::Race, Kind::Passed];
 /// A [`Site`], two details, the workgroup's three coordinates, and the thread's index.
 pub(super) const WORDS_OF_ONE: usize = 7;
 pub const FINDING_WORDS: usize = KINDS.len() * WORDS_OF_ONE;
@@ -79,8 +82,18 @@ pub struct Window {
     pub name: Option<String>,
     pub bytes: Range<u32>,
     pub origin: u32,
-    /// The bit of the record that says whether byte 0 was written. With none, all bytes were.
+    /// The bit of the record that says whether byte 0 was written. With none, all bytes were,
+    /// and all must stay so.
     pub first_bit: Option<u64>,
+}
+
+pub struct Finding {
+    /// What the kernel did, to follow its name.
+    pub text: String,
+    /// The buffer argument that it read where nothing had written, if that is what it did.
+    pub unwritten: Option<usize>,
+    /// If not, the kernel only left parts of its outputs as good as unwritten.
+    pub is_fault: bool,
 }
 
 /// What a record is about.
@@ -107,8 +120,7 @@ impl Launch {
         findings.chain([shadows, spacing]).chain(self.windows.iter().flat_map(window))
     }
 
-    /// What the kernel did, to follow its name.
-    pub fn describe(&self, findings: &[u32]) -> Option<String> {
+    pub fn first_finding(&self, findings: &[u32]) -> Option<Finding> {
         let mut all = KINDS.iter().zip(findings.as_chunks::<WORDS_OF_ONE>().0);
         let (&kind, &[site, first, second, x, y, z, thread]) = all.find(|each| each.1[0] != 0)?;
         let site = Site::of(site);
@@ -123,7 +135,12 @@ impl Launch {
             _ => format!("{verb} {}", self.in_array(kind, site, first as i32, second)),
         };
         let group = [0, 1, 2].map(|axis| self.first_group[axis].wrapping_add([x, y, z][axis]));
-        Some(format!("{what} (workgroup {group:?}, thread {:?})", self.coordinates(thread)))
+        Some(Finding {
+            text: format!("{what} (workgroup {group:?}, thread {:?})", self.coordinates(thread)),
+            unwritten: matches!(kind, Kind::Unwritten | Kind::Passed)
+                .then_some(site.argument as usize),
+            is_fault: kind != Kind::Passed,
+        })
     }
 
     fn coordinates(&self, thread: u32) -> [u32; 3] {

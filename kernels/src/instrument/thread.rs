@@ -126,11 +126,11 @@ impl<'b> Thread<'b> {
     /// `finding` is a site and its two details.
     pub(super) fn note(&self, found: Value<'b>, kind: Kind, finding: [Value<'b>; 3]) {
         let kept = self.findings[kind as usize];
-        self.builder.when(found, || {
-            self.builder.when(kept[0].get().eq(0), || {
-                kept.iter().zip(finding).for_each(|(variable, value)| variable.set(value));
-            });
-        });
+        // With no branch, since drivers' time to compile grows fast with the number of blocks.
+        let is_first = found & kept[0].get().eq(0);
+        for (variable, value) in kept.iter().zip(finding) {
+            variable.set(is_first.select(value, variable.get()));
+        }
     }
 
     pub(super) fn finish(&self) {

@@ -20,6 +20,8 @@ struct Record {
     kernel: String,
     /// All but the shadows, which follow as zeros.
     words: Vec<u32>,
+    /// The same, as they were before the launch.
+    sent: Vec<u32>,
     /// Where the bitmap of each buffer that may be written is.
     bitmaps: Vec<(MaarBuffer, Range<usize>)>,
 }
@@ -66,21 +68,8 @@ impl<B: Backend> Device<B> {
             }
         })();
         self.free(buffer)?;
-        let mut state = self.state.lock();
-        for (buffer, range) in &record.bitmaps {
-            let Ok(&buffer) = state.buffers.get(*buffer) else { continue };
-            state.change_written(buffer, |written| {
-                written
-                    .words
-                    .iter_mut()
-                    .zip(&record.words[range.clone()])
-                    .for_each(|(old, new)| *old |= new);
-            });
-        }
         outcome?;
-        record.about.describe(&record.words[..FINDING_WORDS]).map_or(Ok(()), |what| {
-            Err(Error::KernelFault(format!("kernel {:?} {what}", record.kernel)))
-        })
+        self.state.lock().conclude(launch, &record)
     }
 
     fn record(
@@ -105,18 +94,19 @@ impl<B: Backend> Device<B> {
             }
             let start = place.start & !(self.backend.description().binding_alignment - 1);
             let allocation = &state.allocations[index];
-            let first_bit =
-                allocation.written.as_ref().filter(|_| !allocation.shared).map(|written| {
-                    let known =
-                        placed.iter().find(|each| each.0 == index).map(|each| each.1.clone());
-                    let range = known.unwrap_or_else(|| {
-                        words.extend(&written.words);
-                        placed.push((index, words.len() - written.words.len()..words.len()));
-                        words.len() - written.words.len()..words.len()
-                    });
-                    bitmaps.extend(parameter.writes.then(|| (binding.buffer, range.clone())));
-                    32 * range.start as u64 + start - allocation.block.place.start
+            let matters = |written: &&Written| {
+                !allocation.shared && (parameter.writes || !written.is_complete())
+            };
+            let first_bit = allocation.written.as_deref().filter(matters).map(|written| {
+                let known = placed.iter().find(|each| each.0 == index).map(|each| each.1.clone());
+                let range = known.unwrap_or_else(|| {
+                    words.extend(&written.words);
+                    placed.push((index, words.len() - written.words.len()..words.len()));
+                    words.len() - written.words.len()..words.len()
                 });
+                bitmaps.extend(parameter.writes.then(|| (binding.buffer, range.clone())));
+                32 * range.start as u64 + start - allocation.block.place.start
+            });
             let [low, high, origin] = [place.start, place.end, place.start + binding.origin]
                 .map(|at| (at - start) as u32);
             let name =
@@ -130,49 +120,92 @@ impl<B: Backend> Device<B> {
         }
         let about =
             instrument::Launch { windows, workgroup, first_group, is_ptx: signature.ptx.is_some() };
-        Ok(Record { about, kernel: signature.name.clone(), words, bitmaps })
+        Ok(Record { about, kernel: signature.name.clone(), sent: words.clone(), words, bitmaps })
     }
 }
 
 impl<B: Backend> State<B> {
-    fn change_written(&mut self, buffer: Buffer, change: impl FnOnce(&mut Written)) {
-        let slot = &mut self.allocations[buffer.allocation].written;
-        slot.take_if(|written| {
-            change(written);
-            written.is_complete()
-        });
+    fn written(&mut self, buffer: MaarBuffer) -> Option<&mut Written> {
+        self.allocations[self.buffers.get(buffer).ok()?.allocation].written.as_deref_mut()
+    }
+
+    /// Takes in a record that has come back.
+    fn conclude(&mut self, launch: &Launch, record: &Record) -> Result<()> {
+        for (buffer, range) in &record.bitmaps {
+            let changes = record.words[range.clone()].iter().zip(&record.sent[range.clone()]);
+            // Other threads may have written other parts meanwhile.
+            for (word, (new, old)) in
+                self.written(*buffer).into_iter().flat_map(|w| &mut w.words).zip(changes)
+            {
+                *word = *word & !(new ^ old) | new & (new ^ old);
+            }
+        }
+        let Some(finding) = record.about.first_finding(&record.words[..FINDING_WORDS]) else {
+            return Ok(());
+        };
+        let source = finding
+            .unwritten
+            .and_then(|argument| self.written(launch.bindings.get(argument)?.buffer));
+        let (is_empty, cause) =
+            source.map_or((false, None), |source| (source.is_empty(), source.cause.clone()));
+        let own = format!("kernel {:?} {}", record.kernel, finding.text);
+        if finding.is_fault || is_empty {
+            let earlier = cause.map(|cause| format!(". It may count as unwritten because {cause}"));
+            return Err(Error::KernelFault(own + &earlier.unwrap_or_default()));
+        }
+        for (buffer, _) in &record.bitmaps {
+            self.written(*buffer)
+                .into_iter()
+                .for_each(|target| target.cause = cause.clone().or(Some(own.clone())));
+        }
+        Ok(())
     }
 
     /// The region's target is in the buffer's memory.
     #[inline]
     pub(super) fn note_written(&mut self, target: Buffer, region: &Region) {
-        let first = self.allocations[target.allocation].block.place.start;
-        self.change_written(target, |written| {
-            for start in region.rows().map(|(_, to)| to as u64 - first) {
-                written.set(start..start + region.row_bytes, true);
-            }
-        });
+        let allocation = &mut self.allocations[target.allocation];
+        let Some(written) = &mut allocation.written else { return };
+        for start in region.rows().map(|(_, to)| to as u64 - allocation.block.place.start) {
+            written.set(start..start + region.row_bytes, true);
+        }
     }
 
-    /// What was unwritten in the source becomes so in the target.
+    /// What was unwritten in the source becomes so in a target that is followed too.
     #[inline]
     pub(super) fn note_copied(&mut self, source: Buffer, target: Buffer, region: &Region) {
         let from = &self.allocations[source.allocation];
         let (known, source_start) =
             (from.written.clone().filter(|_| !from.shared), from.block.place.start);
         self.note_written(target, region);
-        let (Some(known), to) = (known, &mut self.allocations[target.allocation]) else { return };
-        let (target_start, bytes) = (to.block.place.start, to.bytes);
+        let to = &mut self.allocations[target.allocation];
+        let Some((known, written)) = known.zip(to.written.as_mut()) else { return };
         for (from, row) in region.rows() {
-            let (from, row) = (from as u64 - source_start, row as u64 - target_start);
+            let (from, row) = (from as u64 - source_start, row as u64 - to.block.place.start);
             for gap in known.gaps(from..from + region.row_bytes) {
-                let written = to.written.get_or_insert_with(|| {
-                    let mut all = Written::nothing(bytes);
-                    all.set(0..bytes, true);
-                    Box::new(all)
-                });
                 written.set(gap.start - from + row..gap.end - from + row, false);
             }
         }
+        written.cause = written.cause.take().or(known.cause);
+    }
+
+    /// Fails, once, a read of what a kernel may have computed from unwritten memory.
+    #[inline]
+    pub(super) fn check_read(&mut self, source: MaarBuffer, region: &Region) -> Result<()> {
+        let Some(allocation) =
+            self.buffers.get(source).ok().map(|b| &mut self.allocations[b.allocation])
+        else {
+            return Ok(());
+        };
+        let Some(written) = allocation.written.as_mut().filter(|written| written.cause.is_some())
+        else {
+            return Ok(());
+        };
+        let mut rows = region.rows().map(|(from, _)| from as u64 - allocation.block.place.start);
+        let has_gap =
+            rows.any(|start| written.gaps(start..start + region.row_bytes).next().is_some());
+        written.cause.take_if(|_| has_gap).map_or(Ok(()), |cause| {
+            Err(Error::KernelFault(format!("what is read may be garbage, because {cause}")))
+        })
     }
 }

@@ -61,7 +61,7 @@ pub(super) struct Allocation<B: Backend> {
     pub(super) last_write: Ticket,
     /// Whether it must read as zeros and has yet to be filled.
     pub(super) needs_zeros: bool,
-    /// While reads are checked, and until all of it is.
+    /// While reads are checked, unless it began as zeros.
     pub(super) written: Option<Box<Written>>,
     /// Whether the application's own commands may touch it.
     pub(super) shared: bool,

@@ -48,7 +48,7 @@ impl<B: Backend> Device<B> {
     ) -> Result<()> {
         let mut region = checked(region, target)?;
         let mut state = self.lock()?;
-        let source = state.place_region(source, &mut region, Side::Source)?;
+        let (handle, source) = (source, state.place_region(source, &mut region, Side::Source)?);
         if region.is_empty() {
             return Ok(());
         }
@@ -57,7 +57,8 @@ impl<B: Backend> Device<B> {
             self.download(state, source, target, &region)
         })?;
         state.counters.downloaded_bytes += region.bytes();
-        self.tell_faults(&mut state)
+        self.tell_faults(&mut state)?;
+        state.check_read(handle, &region)
     }
 
     pub(crate) fn copy(

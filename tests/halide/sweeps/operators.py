@@ -231,7 +231,7 @@ def realize(operators, arrays, lanes, target):
 
 
 def apart(function, *arguments):
-    """Calls a function in a child, since Halide's Vulkan generator may crash. A failure gives text."""
+    """Calls it in a child, since Halide's Vulkan generator may crash. A failure gives text."""
     receiver, sender = multiprocessing.Pipe(duplex=False)
 
     def work():
@@ -276,14 +276,21 @@ def wrong_elements(each, name, arrays, got, want):
     return [i for i in unequal if each.defined is None or each.defined(name, *values(i))]
 
 
-def cause(each, name, operands, got, want):
+def cause(each, name, operands, got, want, is_cuda):
     """Why an element may differ though both sides are right, if there is a reason."""
     floats = [value for value in (*operands, got, want) if value.dtype.kind == "f"]
     if not all(np.isfinite(value) for value in floats if value is not got):
         return SPECIAL
-    if name == "float32" and each.name.endswith("cast_float16"):
+    if not is_cuda and each.name == "lerp":
+        return "lerp, which the vulkan target computes in float32"
+    if not is_cuda and each.ulps >= 8 and name in FLOATS:
+        near = abs(float(got) - float(want)) <= max(1, abs(float(want))) / 512
+        if near or abs(operands[0]) > 1e3:
+            return "the driver's math function, within the precision and range that Vulkan asks"
+    if is_cuda and name == "float32" and each.name.endswith("cast_float16"):
         return "a vector of float32 cast to float16, for which Halide 21's PTX has no conversion"
-    if name == "int8" and each.name in COMPARING and min(operands[:2]) < 0 <= max(operands[:2]):
+    compares_bytes = is_cuda and name == "int8" and each.name in COMPARING
+    if compares_bytes and min(operands[:2]) < 0 <= max(operands[:2]):
         return "signs of packed bytes, which the PTX of Halide 21's LLVM compares as unsigned"
     if name in FLOATS and each.name == "cast_bool":
         return "a float cast to bool, which LLVM defines only for 0 and 1"
@@ -294,14 +301,14 @@ def cause(each, name, operands, got, want):
     return "unexplained"
 
 
-def judge(each, name, arrays, got, want):
+def judge(each, name, arrays, got, want, is_cuda):
     if isinstance(got, str):
         return {"verdict": "refused", "causes": [got.splitlines()[-1][:200]]}
     examples, used = {}, arrays[: each.arity]
     for i in wrong_elements(each, name, arrays, got, want):
         operands = [array[i] for array in used]
         text = f"{', '.join(map(str, operands))} gives {got[i]}, not {want[i]}"
-        examples.setdefault(cause(each, name, operands, got[i], want[i]), text)
+        examples.setdefault(cause(each, name, operands, got[i], want[i], is_cuda), text)
     verdict = "matches" if not examples else "differs" if set(examples) - {SPECIAL} else "special"
     return {"verdict": verdict, "causes": list(examples), "examples": list(examples.values())}
 
@@ -310,7 +317,7 @@ def sweep(target, chosen):
     """Judges (operator, type, lanes) combinations, but for those that the CPU target refuses."""
     # The children then start with Halide's runtime compiled.
     realize([chosen[0][0]], inputs(chosen[0][1]), 1, CPU)
-    groups = collections.defaultdict(list)
+    groups, is_cuda = collections.defaultdict(list), target.has_feature(hl.TargetFeature.CUDA)
     for each, name, lanes in chosen:
         groups[name, lanes].append(each)
     for (name, lanes), operators in groups.items():
@@ -318,7 +325,7 @@ def sweep(target, chosen):
         results = [realize_or_refuse(operators, arrays, lanes, t) for t in (target, CPU)]
         for each, got, want in zip(operators, *results, strict=True):
             if not isinstance(want, str):
-                yield f"{each.name} {name} x{lanes}", judge(each, name, arrays, got, want)
+                yield f"{each.name} {name} x{lanes}", judge(each, name, arrays, got, want, is_cuda)
 
 
 CPU = hl.Target("host")
@@ -352,7 +359,12 @@ def main():
         f"{counts['special']} differ only for NaN or infinity, {counts['refused']} refused"
     )
     unexplained = any("unexplained" in verdict["causes"] for verdict in report.values())
-    return int(unexplained or counts["refused"] > 0)
+    # Halide's generator for Vulkan refuses much. Maar must refuse nothing.
+    by_halide = "cuda" not in arguments.target
+    refusals = [
+        verdict["causes"][0] for verdict in report.values() if verdict["verdict"] == "refused"
+    ]
+    return int(unexplained or any("Maar" in text or not by_halide for text in refusals))
 
 
 if __name__ == "__main__":

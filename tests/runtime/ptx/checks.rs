@@ -20,7 +20,7 @@ fn faults_are_found_in_each_memory() {
             "writes index 16 of buffer argument 1",
         ),
         (
-            "ld.global.u32 %r2, [%out+8];".into(),
+            "ld.global.u32 %r2, [%out+8]; add.u32 %r2, %r2, 1; st.global.u32 [%in], %r2;".into(),
             "index 2 of buffer argument 1, in steps of 4 bytes, where nothing",
         ),
         (
