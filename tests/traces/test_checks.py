@@ -19,6 +19,7 @@ assert not any(buffer.copy_to_device(target) for buffer in buffers)
 places.set(given)
 try:
     scatter.realize(result, target)
+    result.copy_to_host()
 except hl.HalideError as error:
     print(error)
 for neighbour in before, after:

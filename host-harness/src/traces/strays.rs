@@ -46,6 +46,8 @@ pub(super) struct Watch(HashMap<u64, Vec<Part>>);
 impl Part {
     fn hash_on(&self, player: &Player, call: u64) -> Result<u64> {
         let (mut hasher, mut bytes) = (DefaultHasher::new(), Vec::new());
+        // A read waits only for the kernels that were given its buffer.
+        player.sync(call)?;
         for portion in self.region.pieces(PORTION) {
             player.peek((self.device, call), self.buffer, &portion, &mut bytes)?;
             hasher.write(&bytes);

@@ -117,7 +117,7 @@ impl<'b> Races<'b> {
         let (thread, shadow) = (self.thread, self.shadow.get());
         thread.builder.when(shadow.ne(0) & u64::from(!self.is_ptx), || {
             let own = self.path.get() | 1 << 31;
-            let other = thread.atomic(Op::AtomicExchange, shadow, &[own], false);
+            let other = thread.atomic(Op::AtomicExchange, shadow, &[own]);
             let site = Site {
                 verb: Verb::Reads,
                 target: Target::Shared,
@@ -185,16 +185,18 @@ impl<'b> Races<'b> {
         written: Option<Value<'b>>,
     ) -> (Value<'b>, Value<'b>) {
         let thread = self.thread;
-        let first = self.shadow.get() + 1 + scalar * SHADOW_WORDS;
+        let first = scalar * SHADOW_WORDS + 1;
         let own = thread.built_in(BuiltIn::LocalInvocationIndex, None) >> self.lane_bits;
         // Gives whether a pair has anything of this epoch, with its least and its greatest, after
         // adding a value to it. A maximum of inverted bits is a minimum.
         let range = |pair: u64, added: Option<Value<'b>>| {
             let [low, high] = [(0, MASK), (1, 0)].map(|(word, flip)| {
-                let (at, own) =
-                    (first + (2 * pair + word), added.map(|value| epoch << BITS | value ^ flip));
+                let (shadow, own) =
+                    (self.shadow.get(), added.map(|value| epoch << BITS | value ^ flip));
                 let op = if added.is_some() { Op::AtomicUMax } else { Op::AtomicLoad };
-                let before = thread.atomic(op, at, own.as_slice(), true);
+                let before = thread.atomic(op, shadow + first + (2 * pair + word), own.as_slice());
+                // This adds 0, but makes the next access wait for this one.
+                self.shadow.set(shadow + (before & shadow >> 31));
                 own.map_or(before, |own| before.gt(own).select(before, own))
             });
             ((low >> BITS).eq(epoch) & (high >> BITS).eq(epoch), !low & MASK, high & MASK)

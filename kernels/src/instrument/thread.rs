@@ -50,31 +50,16 @@ impl<'b> Thread<'b> {
         )
     }
 
-    /// With `in_order`, the workgroup sees such accesses in the order in which they are made.
-    pub(super) fn atomic(
-        &self,
-        op: Op,
-        index: Value,
-        values: &[Value],
-        in_order: bool,
-    ) -> Value<'b> {
+    /// Relaxed, because lavapipe 22 takes any ordering for a barrier of the whole workgroup.
+    pub(super) fn atomic(&self, op: Op, index: Value, values: &[Value]) -> Value<'b> {
         let model = self.ir.module.memory_model.as_ref().and_then(|each| each.operands.get(1));
-        let all = if model == Some(&MemoryModel::Vulkan.into()) {
+        let scope = if model == Some(&MemoryModel::Vulkan.into()) {
             Scope::QueueFamily
         } else {
             Scope::Device
         };
-        let order = if values.is_empty() {
-            MemorySemantics::ACQUIRE
-        } else {
-            MemorySemantics::ACQUIRE_RELEASE
-        };
-        let (scope, semantics) = match in_order {
-            true => (Scope::Workgroup, order | MemorySemantics::UNIFORM_MEMORY),
-            false => (all, MemorySemantics::RELAXED),
-        };
-        let [scope, semantics] =
-            [scope as u32, semantics.bits()].map(|word| self.builder.word(word).id());
+        let [scope, semantics] = [scope as u32, MemorySemantics::RELAXED.bits()]
+            .map(|word| self.builder.word(word).id());
         let mut operands = vec![Operand::IdRef(self.pointer(index)), Operand::IdScope(scope)];
         operands.resize(2 + values.len().max(1), Operand::IdMemorySemantics(semantics));
         operands.extend(values.iter().map(|value| Operand::IdRef(value.id())));
@@ -139,8 +124,7 @@ impl<'b> Thread<'b> {
             for (kind, [site, first, second]) in self.findings.into_iter().enumerate() {
                 let at = |word: usize| builder.word((kind * WORDS_OF_ONE + word) as u64);
                 builder.when(site.get().ne(0), || {
-                    let before =
-                        self.atomic(Op::AtomicCompareExchange, at(0), &[site.get(), zero], false);
+                    let before = self.atomic(Op::AtomicCompareExchange, at(0), &[site.get(), zero]);
                     builder.when(before.eq(0), || {
                         let group =
                             [0, 1, 2].map(|axis| self.built_in(BuiltIn::WorkgroupId, Some(axis)));

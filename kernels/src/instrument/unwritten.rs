@@ -134,7 +134,7 @@ impl<'b> Unwritten<'b> {
             || matches!(each.op(), Op::AtomicAnd | Op::AtomicOr | Op::AtomicExchange);
         if !sets {
             let known = builder.branch(is_followed, |holds| match holds {
-                true => vec![thread.atomic(Op::AtomicLoad, word, &[], false) >> bit],
+                true => vec![thread.atomic(Op::AtomicLoad, word, &[]) >> bit],
                 false => vec![builder.word(u32::MAX)],
             })[0];
             // Compilers load whole words for the sake of some bytes.
@@ -155,11 +155,9 @@ impl<'b> Unwritten<'b> {
             spoilt | (marks >> u64::from(lane) & 1) * lane_bits(lane)
         }) << bit;
         builder.when(is_followed, || {
-            thread.atomic(Op::AtomicOr, word, &[all & !spoilt], false);
+            thread.atomic(Op::AtomicOr, word, &[all & !spoilt]);
             if spoilt.known() != Some(0) {
-                builder.when(spoilt.ne(0), || {
-                    _ = thread.atomic(Op::AtomicAnd, word, &[!spoilt], false)
-                });
+                builder.when(spoilt.ne(0), || _ = thread.atomic(Op::AtomicAnd, word, &[!spoilt]));
             }
         });
         if marks.known() != Some(0) {

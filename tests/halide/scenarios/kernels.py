@@ -80,6 +80,19 @@ def dynamic_shared_arrays_grow_and_shrink_and_compile_once_for_each_size():
     assert counted["compilations"] == (1 if CUDA and not TRANSLATED else 3)
 
 
+def threads_whose_loops_differ_in_length_meet_at_the_barrier():
+    source, total, func = hl.ImageParam(hl.Int(32), 1), hl.Func("total"), hl.Func("mirrored")
+    k = hl.RDom([(0, 64)])
+    k.where(k.x <= x)
+    total[x] = 0
+    total[x] += source[k.x]
+    func[x] = total[63 - x]
+    func.bound(x, 0, 64).gpu_tile(x, block, thread, 64)
+    total.compute_at(func, block).gpu_threads(x).update().gpu_threads(x)
+    compiled, data = func.compile_to_callable([source], TARGET), numbers(64)
+    same(call(compiled, data, shape=64, dtype=np.int32), data.cumsum(dtype=np.int32)[::-1])
+
+
 def a_tile_of_sums_may_be_kept_in_registers():
     source, total, func = hl.ImageParam(hl.Int(32), 2), hl.Func("total"), hl.Func("tiled")
     k, (xt, yt, xi, yi) = hl.RDom([(0, 5)]), hl.vars("xt yt xi yi")
