@@ -160,7 +160,7 @@ fn a_mismatch_names_the_call_the_buffer_the_element_and_the_writer() {
     let report = folder.maar("replay a --element f32", 1);
     for part in [
         "call 6 (read) of buffer #3",
-        "by: call 4,",
+        "write there: call 4,",
         "element: 2 (f32",
         "recorded: 1.5001",
         "replayed: 1.5 ",

@@ -267,10 +267,12 @@ fn no_native_handles() -> Error {
     Error::Unsupported("this plugin has no native handles".into())
 }
 
+type Origin = (MaarKernel, Needs);
+
 /// The back end's objects, by the ids that commands use.
 pub struct Resources<B: Backend> {
     pub(crate) memories: Slab<(B::Memory, u64)>,
-    pub(crate) pipelines: Slab<(B::Pipeline, Arc<Signature>, (MaarKernel, Needs))>,
+    pub(crate) pipelines: Slab<(B::Pipeline, Arc<Signature>, Origin)>,
     pub(crate) epoch: u64,
 }
 

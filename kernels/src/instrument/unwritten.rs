@@ -152,7 +152,7 @@ impl<'b> Unwritten<'b> {
         }
         let marks = if each.op() == Op::Store { self.of(each.id(1)) } else { builder.word(0u32) };
         let spoilt = (0..lanes).fold(builder.word(0u32), |spoilt, lane| {
-            spoilt | (marks >> u64::from(lane) & 1) * lane_bits(lane)
+            spoilt | ((marks >> u64::from(lane) & 1) * lane_bits(lane))
         }) << bit;
         builder.when(is_followed, || {
             thread.atomic(Op::AtomicOr, word, &[all & !spoilt]);

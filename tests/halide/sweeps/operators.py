@@ -215,7 +215,8 @@ def realize(operators, arrays, lanes, target):
     for buffer, array in zip(buffers, arrays, strict=True):
         np.asarray(buffer)[...] = array
         buffer.set_host_dirty()
-    funcs = [hl.Func(each.name.replace("-", "minus_")) for each in operators]
+    # A bare name such as `ceil` would clash with the math library's symbol.
+    funcs = [hl.Func("of_" + each.name.replace("-", "minus_")) for each in operators]
     for func, each in zip(funcs, operators, strict=True):
         func[x] = each.build(*(buffer[x] for buffer in buffers))
         func.bound(x, 0, COUNT)
@@ -285,7 +286,9 @@ def cause(each, name, operands, got, want, is_cuda):
         return "lerp, which the vulkan target computes in float32"
     if not is_cuda and each.ulps >= 8 and name in FLOATS:
         near = abs(float(got) - float(want)) <= max(1, abs(float(want))) / 512
-        if near or abs(operands[0]) > 1e3:
+        # Vulkan defines these two by `exp`, which overflows a little sooner.
+        overflows = each.name in ("sinh", "cosh") and abs(want) > np.finfo(want.dtype).max / 2
+        if near or overflows or abs(operands[0]) > 1e3:
             return "the driver's math function, within the precision and range that Vulkan asks"
     if is_cuda and name == "float32" and each.name.endswith("cast_float16"):
         return "a vector of float32 cast to float16, for which Halide 21's PTX has no conversion"
