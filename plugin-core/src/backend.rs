@@ -9,7 +9,7 @@ use crate::{Place, Result, Settings, Signature, Ticket};
 use slab::Slab;
 use std::ops::Range;
 use std::ptr::NonNull;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 /// A loaded driver. It is started when a device is first listed or opened.
@@ -55,9 +55,14 @@ impl Mapping {
     }
 }
 
-/// A kernel made ready for the device.
+/// Runs the driver's compiler, on any thread. The needs lack the shared bytes.
+pub type Build<P> = Box<dyn FnOnce() -> Result<(P, Needs)> + Send>;
+
+/// A kernel that is known to fit the device.
 pub struct Compiled<P> {
-    pub pipeline: P,
+    pub build: Build<P>,
+    /// Whether the build takes long enough to be worth a thread.
+    pub is_slow: bool,
     /// How much upload memory each dispatch needs for its arguments.
     pub spill_bytes: u64,
     /// Each dispatch needs one more binding, into whose first word it stores a fault.
@@ -66,27 +71,29 @@ pub struct Compiled<P> {
     pub translated: bool,
     /// It is instrumented, and this is its [`maar_kernels::instrument::Instrumented::shadow_words`].
     pub checked: Option<u32>,
-    pub needs: Needs,
+    /// Without a launch's own, and 0 for SPIR-V, where the core knows it.
+    pub shared_bytes: u32,
 }
 
 /// What a pipeline takes of the device, as the fields of [`crate::abi::MaarSpan`] say.
 #[derive(Clone, Copy, Default)]
 pub struct Needs {
-    /// Without a launch's own, and 0 for SPIR-V, where the core knows it.
     pub shared_bytes: u32,
     pub registers: u32,
     pub spill_bytes: u32,
 }
 
-impl<P> Compiled<P> {
-    pub fn plain(pipeline: P) -> Self {
+impl<P: Send + 'static> Compiled<P> {
+    /// For a pipeline that needs no build.
+    pub fn ready(pipeline: P, needs: Needs) -> Self {
         Self {
-            pipeline,
+            build: Box::new(move || Ok((pipeline, needs))),
+            is_slow: false,
             spill_bytes: 0,
             reports: false,
             translated: false,
             checked: None,
-            needs: Needs::default(),
+            shared_bytes: needs.shared_bytes,
         }
     }
 }
@@ -107,6 +114,9 @@ pub struct Submission<'a, B: Backend> {
     pub resources: &'a Resources<B>,
     /// What the back end kept for batches up to this one may be reused.
     pub retired: Ticket,
+    /// Whether a poll must tell of its end, and of that of the batches before it, while later
+    /// ones run.
+    pub watched: bool,
     /// When present, it receives a line for each driver call that records a command.
     pub log: Option<&'a mut Vec<String>>,
 }
@@ -120,19 +130,51 @@ pub struct Submitted {
     pub copy_regions: u64,
 }
 
-/// An open device. `submit` is called by one thread at a time, the rest by any at any time.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum QueueKind {
+    Main,
+    /// Takes copies to and from the host, beside the other's work. The host orders the two.
+    Transfer,
+}
+
+/// Turns batches into driver calls.
+pub trait Queue<B: Backend>: Send {
+    /// Starts a batch. After [`Error::OutOfMemory`], [`Error::Busy`] or [`Error::Unsupported`] the
+    /// same commands come again. Any other failure loses the device.
+    fn submit(&mut self, submission: Submission<B>) -> Result<Submitted>;
+
+    /// When each command of a completed, timed batch ran, by [`crate::monotonic_ns`]. A mark's
+    /// time is its range's end, and a barrier's range is ignored.
+    fn timings(&mut self, ticket: Ticket, batch: &Batch) -> Result<Vec<Range<u64>>>;
+
+    /// Frees what it keeps for speed alone. Batches up to `retired` are complete.
+    fn trim(&mut self, _retired: Ticket) {}
+}
+
+/// Tells any thread how far a queue has come.
+pub trait Progress: Send + Sync {
+    /// The last ticket that is complete. It must be cheap, as waits spin on it.
+    fn poll(&self) -> Result<Ticket>;
+
+    /// Blocks until a submitted ticket is complete, and says whether it was in time.
+    fn wait(&self, ticket: Ticket, timeout: Duration) -> Result<bool>;
+}
+
+/// An open device, which any thread may call at any time.
 pub trait Backend: Sized + Send + Sync + 'static {
     /// Whether it has the methods for native handles.
     const NATIVE: bool = false;
     /// Whether it has those for handing memory over.
     const HANDOVER: bool = false;
 
+    type Queue: Queue<Self>;
+    type Progress: Progress;
     type Memory: Send + Sync;
     type Program: Send + Sync;
     type Kernel: Send + Sync;
     /// A way of binding buffers, for which a kernel is compiled apart.
     type Variant: Copy + Eq + Send;
-    type Pipeline: Send + Sync;
+    type Pipeline: Send + Sync + 'static;
     /// What keeps an exported handle valid.
     type Export: Send;
 
@@ -198,21 +240,8 @@ pub trait Backend: Sized + Send + Sync + 'static {
         Ok(())
     }
 
-    /// Starts a batch. After any failure but [`Error::DeviceLost`], the same commands come again.
-    fn submit(&self, submission: Submission<Self>) -> Result<Submitted>;
-
-    /// The last ticket that is complete. It must be cheap, as waits spin on it.
-    fn poll(&self) -> Result<Ticket>;
-
-    /// Blocks until a submitted ticket is complete, and says whether it was in time.
-    fn wait(&self, ticket: Ticket, timeout: Duration) -> Result<bool>;
-
-    /// When each command of a completed, timed batch ran, by [`crate::monotonic_ns`]. A mark's
-    /// time is its range's end, and a barrier's range is ignored.
-    fn timings(&self, ticket: Ticket, batch: &Batch) -> Result<Vec<Range<u64>>>;
-
-    /// Frees what it keeps for speed alone. Batches up to `retired` are complete.
-    fn trim(&self, _retired: Ticket) {}
+    /// Opens each kind at most once, and the second only if the description has one.
+    fn open_queue(&self, kind: QueueKind) -> Result<(Self::Queue, Arc<Self::Progress>)>;
 
     fn native_device(&self) -> Result<MaarNativeDevice> {
         Err(no_native_handles())
@@ -258,6 +287,7 @@ pub trait Backend: Sized + Send + Sync + 'static {
     }
 
     /// Gives up slabs to another device or takes them from one, and waits until that is done.
+    /// Nothing is submitted meanwhile.
     fn pass_ownership(&self, _: &[&Self::Memory], _away: bool) -> Result<()> {
         Err(no_native_handles())
     }
@@ -267,12 +297,20 @@ fn no_native_handles() -> Error {
     Error::Unsupported("this plugin has no native handles".into())
 }
 
-type Origin = (MaarKernel, Needs);
+/// Holds a pipeline once its build has ended.
+pub(crate) type Built<P> = Arc<OnceLock<Result<(P, Needs)>>>;
+
+pub(crate) struct PipelineSlot<P> {
+    pub(crate) built: Built<P>,
+    pub(crate) signature: Arc<Signature>,
+    pub(crate) kernel: MaarKernel,
+    pub(crate) shared_bytes: u32,
+}
 
 /// The back end's objects, by the ids that commands use.
 pub struct Resources<B: Backend> {
     pub(crate) memories: Slab<(B::Memory, u64)>,
-    pub(crate) pipelines: Slab<(B::Pipeline, Arc<Signature>, Origin)>,
+    pub(crate) pipelines: Slab<PipelineSlot<B::Pipeline>>,
     pub(crate) epoch: u64,
 }
 
@@ -285,16 +323,26 @@ impl<B: Backend> Resources<B> {
         &self.memories[id.index as usize].0
     }
 
+    #[inline]
+    fn built(&self, id: PipelineId) -> &(B::Pipeline, Needs) {
+        let built = self.pipelines[id.0 as usize].built.get();
+        built
+            .and_then(|built| built.as_ref().ok())
+            .expect("batches name only pipelines that are built")
+    }
+
+    #[inline]
     pub fn pipeline(&self, id: PipelineId) -> &B::Pipeline {
-        &self.pipelines[id.0 as usize].0
+        &self.built(id).0
     }
 
     pub fn signature(&self, id: PipelineId) -> &Signature {
-        &self.pipelines[id.0 as usize].1
+        &self.pipelines[id.0 as usize].signature
     }
 
     pub(crate) fn origin(&self, id: PipelineId) -> (MaarKernel, Needs) {
-        self.pipelines[id.0 as usize].2
+        let PipelineSlot { kernel, shared_bytes, .. } = self.pipelines[id.0 as usize];
+        (kernel, Needs { shared_bytes, ..self.built(id).1 })
     }
 
     /// Grows when an object is destroyed. Within one epoch, equal batches mean the same.

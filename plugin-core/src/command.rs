@@ -1,11 +1,15 @@
-//! Commands as data: what the scheduler produces and a back end consumes.
+//! Commands as data: what the core plans and a back end consumes.
 
 use maar_plugin_abi::Region;
 use std::fmt;
 use std::ops::Range;
 
-/// Numbers a device's batches from 1.
+/// Numbers a device's batches. Those of one queue ascend, with gaps.
 pub type Ticket = u64;
+
+/// A command's depth among all that were recorded: no lower than that of any which it depends on.
+/// Levels complete in order, so one number says when a piece of memory is out of use.
+pub(crate) type Level = u64;
 
 /// What a piece of the driver's memory is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -20,6 +24,12 @@ pub enum MemoryKind {
     Host,
     /// A buffer of the application's.
     Wrapped,
+}
+
+impl MemoryKind {
+    pub fn is_on_host(self) -> bool {
+        !matches!(self, Self::Device | Self::Wrapped)
+    }
 }
 
 /// One piece of the driver's memory.
@@ -54,6 +64,15 @@ impl Place {
     /// `span` must not be negative.
     pub(crate) fn spanning(memory: MemoryId, span: Range<i64>) -> Self {
         Self { memory, start: span.start as u64, end: span.end as u64 }
+    }
+
+    /// What a copy may write. A strided one rewrites whole words.
+    pub(crate) fn written_by(memory: MemoryId, region: &Region) -> Self {
+        let place = Self::spanning(memory, region.target_span());
+        match region.dimensions.is_empty() {
+            true => place,
+            false => Self { start: place.start & !3, end: place.end.next_multiple_of(4), memory },
+        }
     }
 
     pub fn bytes(&self) -> u64 {
@@ -116,6 +135,17 @@ pub enum Reason {
     TrackingLimit,
 }
 
+/// Why a batch was submitted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cause {
+    Flush,
+    Read,
+    Full,
+    Timer,
+    Memory,
+    Transfer,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Command {
     /// All earlier commands, of any batch, complete before any later one starts.
@@ -156,12 +186,54 @@ impl Batch {
         &self.scalars[dispatch.scalars.start as usize..dispatch.scalars.end as usize]
     }
 
-    /// Becomes a copy of `other`, keeping its own storage.
-    pub fn copy_from(&mut self, other: &Self) {
-        self.scalars.clone_from(&other.scalars);
-        self.bindings.clone_from(&other.bindings);
-        self.commands.clone_from(&other.commands);
-        self.timed = other.timed;
+    /// Each range that a command touches, and whether it writes there.
+    #[inline]
+    pub(crate) fn accesses(
+        &self,
+        command: &Command,
+    ) -> impl Iterator<Item = (Place, bool)> + Clone {
+        let (bindings, own) = match command {
+            Command::Dispatch(dispatch) => (self.bindings(dispatch), [None; 2]),
+            Command::Copy { source, target, region } => {
+                let to = Place::written_by(*target, region);
+                let from = Place::spanning(*source, region.source_span());
+                (&[][..], [Some((from, false)), Some((to, true))])
+            }
+            Command::Fill { target, .. } => (&[][..], [Some((*target, true)), None]),
+            Command::Barrier(_) | Command::Mark(_) => (&[][..], [None; 2]),
+        };
+        bindings.iter().map(|bound| (bound.place, bound.writes)).chain(own.into_iter().flatten())
+    }
+
+    /// Appends a command. The arguments are a dispatch's.
+    #[inline]
+    pub(crate) fn push(&mut self, mut command: Command, bindings: &[Bound], scalars: &[u8]) {
+        if let Command::Dispatch(dispatch) = &mut command {
+            let appended = |at: usize, count: usize| at as u32..(at + count) as u32;
+            dispatch.bindings = appended(self.bindings.len(), bindings.len());
+            dispatch.scalars = appended(self.scalars.len(), scalars.len());
+            self.bindings.extend_from_slice(bindings);
+            self.scalars.extend_from_slice(scalars);
+        }
+        self.commands.push(command);
+    }
+
+    /// Appends a command of `other`, which is left with a stand-in.
+    #[inline]
+    pub(crate) fn take_from(&mut self, other: &mut Self, index: usize) {
+        let command = std::mem::replace(&mut other.commands[index], Command::Mark(0));
+        let (bindings, scalars) = match &command {
+            Command::Dispatch(dispatch) => (other.bindings(dispatch), other.scalars(dispatch)),
+            _ => (&[][..], &[][..]),
+        };
+        self.push(command, bindings, scalars);
+    }
+
+    /// Whether a recording of it is all that it needs to run again.
+    pub fn is_repeatable(&self) -> bool {
+        let spills =
+            |command: &Command| matches!(command, Command::Dispatch(d) if d.spill.is_some());
+        !self.timed && !self.commands.iter().any(spills)
     }
 
     pub(crate) fn clear(&mut self) {

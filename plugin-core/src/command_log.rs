@@ -1,14 +1,14 @@
 //! A batch as the JSON objects of the command log.
 
-use crate::scheduler::Cause;
-use crate::{Backend, Batch, Command, Place, Reason, Resources, Ticket};
+use crate::backend::{Backend, QueueKind, Resources};
+use crate::command::{Batch, Cause, Command, Place, Reason};
+use crate::schedule::Planned;
 use serde_json::{Value, json};
 
 /// The batch's own object, one for each command, and one for each of the driver's calls.
 pub(crate) fn describe<B: Backend>(
-    ticket: Ticket,
-    cause: Cause,
-    batch: &Batch,
+    Planned { ticket, cause, batch, .. }: &Planned,
+    queue: QueueKind,
     resources: &Resources<B>,
     driver_calls: Vec<String>,
 ) -> Vec<Value> {
@@ -21,6 +21,9 @@ pub(crate) fn describe<B: Backend>(
         Cause::Transfer => "transfer",
     };
     let mut all = vec![json!({"op": "batch", "ticket": ticket, "reason": reason})];
+    if queue == QueueKind::Transfer {
+        all[0]["queue"] = "transfer".into();
+    }
     all.extend(batch.commands.iter().map(|c| command(c, batch, resources)));
     all.extend(driver_calls.into_iter().map(|call| json!({"op": "driver", "call": call})));
     all

@@ -34,6 +34,8 @@ pub struct Description {
     pub limits: Limits,
     /// Whether the driver runs commands in order by itself, so that none needs a barrier.
     pub ordered: bool,
+    /// Whether it has a [`crate::QueueKind::Transfer`].
+    pub has_transfer_queue: bool,
     /// Whether the host reads mapped slabs about as fast as its own memory.
     pub unified: bool,
     /// How long a wait polls before it blocks.

@@ -12,6 +12,9 @@ pub enum Error {
     InvalidHandle { kind: &'static str, handle: u64 },
     #[error("{0}")]
     InvalidState(&'static str),
+    /// The driver refuses for now, because of what the application is doing with it.
+    #[error("{0}")]
+    Busy(String),
     #[error("{0}")]
     InvalidProgram(String),
     #[error("{0}")]
@@ -37,11 +40,16 @@ pub enum Error {
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
+    pub(crate) fn from_panic(panic: &(dyn std::any::Any + Send)) -> Self {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        Self::Internal(text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic").into())
+    }
+
     pub(crate) fn status(&self) -> MaarStatus {
         match self {
             Self::InvalidArgument(_) => abi::MAAR_INVALID_ARGUMENT,
             Self::InvalidHandle { .. } => abi::MAAR_INVALID_HANDLE,
-            Self::InvalidState(_) => abi::MAAR_INVALID_STATE,
+            Self::InvalidState(_) | Self::Busy(_) => abi::MAAR_INVALID_STATE,
             Self::InvalidProgram(_) => abi::MAAR_INVALID_PROGRAM,
             Self::Unsupported(_) => abi::MAAR_UNSUPPORTED,
             Self::LimitExceeded(_) => abi::MAAR_LIMIT_EXCEEDED,

@@ -9,6 +9,7 @@ pub struct Faults {
     calls: AtomicU64,
     fail_at: Option<u64>,
     fail_every: Option<u64>,
+    panic_at: Option<u64>,
     /// The submit that loses the device.
     pub(crate) lose_at: Option<u64>,
     /// Kernels whose name contains this give a wrong result.
@@ -21,6 +22,7 @@ impl Faults {
             calls: AtomicU64::new(0),
             fail_at: settings.number("fault_call")?,
             fail_every: settings.number("fault_every")?,
+            panic_at: settings.number("fault_panic")?,
             lose_at: settings.number("fault_lose")?,
             wrong_kernel: settings.text("fault_kernel"),
         })
@@ -29,12 +31,21 @@ impl Faults {
     /// A back end calls this before each driver call that can fail, and fails with it.
     pub fn call(&self, name: &str) -> Result<()> {
         let number = self.calls.fetch_add(1, Relaxed) + 1;
+        if self.panic_at == Some(number) {
+            // Unlike a real panic, this prints nothing.
+            std::panic::resume_unwind(Box::new(format!("{name} panicked (injected)")));
+        }
         if self.fail_at == Some(number) || self.fail_every.is_some_and(|n| number.is_multiple_of(n))
         {
             let text = format!("{name} ran out of memory (injected at driver call {number})");
             return Err(Error::OutOfMemory(text));
         }
         Ok(())
+    }
+
+    /// Whether a driver call is to fail, which must then be one that its caller hears of.
+    pub(crate) fn fail_calls(&self) -> bool {
+        self.fail_at.or(self.fail_every).is_some()
     }
 
     pub(crate) fn calls(&self) -> u64 {

@@ -1,16 +1,17 @@
 //! All that Maar's plugins share: validation, pooling, batching and hazards.
 //!
-//! A plugin implements [`Driver`] and [`Backend`], which turn commands into driver calls, and
-//! names its driver in [`export_plugin!`]. A call travels from `export` (the C entries) through
-//! `device` (checks and resources) to `scheduler` (batches and barriers), and its batch to the
-//! back end.
+//! A plugin implements [`Driver`], [`Backend`], [`Queue`] and [`Progress`], which turn commands
+//! into driver calls, and names its driver in [`export_plugin!`]. A call travels from `export` (the
+//! C entries) to `device`, which checks it against `memory` and `kernels`, and records its commands
+//! in `schedule`. That plans batches, and `submitter` takes them to the back end. `sync` has the
+//! order of the locks.
 //!
 //! Only the C ABI is stable. This API may change in any release.
 
 mod backend;
 mod command;
 mod command_log;
-mod copier;
+mod context;
 mod counters;
 mod description;
 mod device;
@@ -19,19 +20,23 @@ mod error;
 pub mod export;
 mod faults;
 mod handles;
-mod hazards;
+mod host_copy;
+mod kernels;
+mod memory;
 mod module;
-mod pool;
+mod observers;
 mod process;
 mod program;
 mod repeats;
-mod scheduler;
+mod reports;
+mod schedule;
 mod settings;
-mod staging;
-mod written;
+mod submitter;
+mod sync;
 
 pub use backend::{
-    Backend, Compiled, Driver, Geometry, Mapping, Needs, Resources, Submission, Submitted,
+    Backend, Build, Compiled, Driver, Geometry, Mapping, Needs, Progress, Queue, QueueKind,
+    Resources, Submission, Submitted,
 };
 pub use command::{
     Batch, Bound, Command, Dispatch, MemoryId, MemoryKind, PipelineId, Place, Reason, Ticket,

@@ -5,6 +5,7 @@ use crate::device::{Device, Timer};
 use crate::process::{self, Stage};
 use crate::{Backend, Description, Driver, Error, Result, Settings};
 use parking_lot::{Mutex, RwLock};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -213,7 +214,11 @@ impl<D: Driver> Module<D> {
             let slot = self.slot(handle).read();
             if process::stage() == Stage::Running || need == Need::State {
                 let open = slot.as_ref().filter(|open| open.handle == handle);
-                return work(&open.ok_or(Error::InvalidHandle { kind: "device", handle })?.device);
+                let device = &open.ok_or(Error::InvalidHandle { kind: "device", handle })?.device;
+                return catch_unwind(AssertUnwindSafe(|| work(device))).unwrap_or_else(|panic| {
+                    device.note_panic();
+                    Err(Error::from_panic(&*panic))
+                });
             }
         }
         if need == Need::Release { Ok(()) } else { check_stage() }

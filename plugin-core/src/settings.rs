@@ -17,12 +17,14 @@ const FAST_PATHS: &[&str] = &[
     "host_import",
     "mapped_memory",
     "narrow_types",
+    "parallel_compile",
     "pipeline_cache",
     "push_descriptors",
     "reuse",
     "shared_layout",
     "subgroups",
     "timeline",
+    "transfer_queue",
     "vulkan12",
 ];
 

@@ -5,15 +5,12 @@ use crate::describe::{self, PAGEABLE_MEMORY_ACCESS};
 use crate::driver::{Cuda, Handle};
 use crate::memory::Memory;
 use crate::program::{Kernel, Module};
-use crate::progress::Progress;
-use crate::queue::{Queue, uncapturable};
+use crate::progress::CudaProgress;
+use crate::queue::{CudaQueue, uncapturable};
 use maar_plugin_core::abi::{MaarNativeBuffer, MaarNativeDevice};
 use maar_plugin_core::*;
-use parking_lot::Mutex;
-use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::time::Duration;
 
 /// With no more than this, a workgroup of the largest size fits on every device.
 const DEFAULT_REGISTERS: u64 = 64;
@@ -55,7 +52,7 @@ impl Driver for CudaDriver {
     }
 }
 
-pub(crate) fn allows_graphs(settings: &Settings) -> Result<bool> {
+fn allows_graphs(settings: &Settings) -> Result<bool> {
     Ok(settings.allows("graphs")? && settings.allows("reuse")?)
 }
 
@@ -65,8 +62,10 @@ pub(crate) struct CudaDevice {
     max_registers: u32,
     /// Whether kernels reach the host's ordinary memory.
     reaches_pageable: bool,
-    queue: Mutex<Queue>,
-    progress: Progress,
+    graphs: bool,
+    copy_kernel: bool,
+    /// That of the main queue.
+    progress: Arc<CudaProgress>,
 }
 
 impl CudaDevice {
@@ -75,11 +74,15 @@ impl CudaDevice {
         let max_registers = settings.number("cuda_max_registers")?.unwrap_or(DEFAULT_REGISTERS);
         let graphs = allows_graphs(settings)? && cuda.graphs.is_some();
         Ok(Self {
-            description: describe::describe(cuda, device, graphs)?,
+            description: Description {
+                has_transfer_queue: settings.allows("transfer_queue")?,
+                ..describe::describe(cuda, device, graphs)?
+            },
             max_registers: max_registers.min(MOST_REGISTERS) as u32,
             reaches_pageable: describe::attribute(cuda, device, PAGEABLE_MEMORY_ACCESS)? != 0,
-            queue: Mutex::new(Queue::new(&context, settings)?),
-            progress: Progress::new(&context, stream),
+            graphs,
+            copy_kernel: settings.allows("copy_kernel")?,
+            progress: Arc::new(CudaProgress::new(&context, stream)),
             context,
         })
     }
@@ -88,6 +91,8 @@ impl CudaDevice {
 impl Backend for CudaDevice {
     const NATIVE: bool = true;
 
+    type Queue = CudaQueue;
+    type Progress = CudaProgress;
     type Memory = Memory;
     type Program = Arc<Module>;
     type Kernel = Arc<Kernel>;
@@ -167,31 +172,20 @@ impl Backend for CudaDevice {
         _: bool,
     ) -> Result<Compiled<Arc<Kernel>>> {
         let pipeline = if by_lanes { kernel.by_lanes(signature)? } else { Arc::clone(kernel) };
-        Ok(Compiled { needs: pipeline.needs, ..Compiled::plain(pipeline) })
+        let needs = pipeline.needs;
+        Ok(Compiled::ready(pipeline, needs))
     }
 
     fn admit_host_copy(&self) -> Result<()> {
         if self.progress.is_captured()? { Err(uncapturable()) } else { Ok(()) }
     }
 
-    fn submit(&self, submission: Submission<Self>) -> Result<Submitted> {
-        self.queue.lock().submit(&self.context.enter_to_launch()?, &self.progress, submission)
-    }
-
-    fn poll(&self) -> Result<Ticket> {
-        self.progress.poll()
-    }
-
-    fn wait(&self, ticket: Ticket, timeout: Duration) -> Result<bool> {
-        self.progress.wait(ticket, timeout)
-    }
-
-    fn timings(&self, ticket: Ticket, batch: &Batch) -> Result<Vec<Range<u64>>> {
-        self.queue.lock().timestamps.take(ticket, batch.commands.len())
-    }
-
-    fn trim(&self, _: Ticket) {
-        self.queue.lock().trim();
+    fn open_queue(&self, kind: QueueKind) -> Result<(CudaQueue, Arc<CudaProgress>)> {
+        let progress = match kind {
+            QueueKind::Main => Arc::clone(&self.progress),
+            QueueKind::Transfer => Arc::new(CudaProgress::on_new_stream(&self.context)?),
+        };
+        Ok((CudaQueue::new(&progress, self.graphs, self.copy_kernel), progress))
     }
 
     fn native_device(&self) -> Result<MaarNativeDevice> {

@@ -188,3 +188,26 @@ impl Drop for Event {
         self.context.destroy("cuEventDestroy", |f| unsafe { (f.cuEventDestroy)(self.handle) });
     }
 }
+
+/// A `CUstream` that doesn't wait for the default one.
+pub(crate) struct Stream {
+    context: Arc<Context>,
+    pub(crate) handle: Handle,
+}
+
+impl Stream {
+    pub(crate) fn new(context: &Arc<Context>) -> Result<Self> {
+        const NON_BLOCKING: u32 = 1;
+        let (current, mut handle) = (context.enter()?, 0);
+        // SAFETY: the result is writable.
+        unsafe { call!(current, cuStreamCreate(&mut handle, NON_BLOCKING)) }?;
+        Ok(Self { context: Arc::clone(context), handle })
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // SAFETY: the driver keeps a stream until its work has ended.
+        self.context.destroy("cuStreamDestroy", |f| unsafe { (f.cuStreamDestroy)(self.handle) });
+    }
+}

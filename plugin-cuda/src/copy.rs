@@ -26,7 +26,7 @@ pub(crate) enum Route {
     Engine,
 }
 
-pub(crate) struct Copier {
+pub(crate) struct Copies {
     context: Arc<Context>,
     /// Compiled when it is first needed.
     kernel: Option<Kernel>,
@@ -34,7 +34,7 @@ pub(crate) struct Copier {
     small_by_kernel: bool,
 }
 
-impl Copier {
+impl Copies {
     pub(crate) fn new(context: &Arc<Context>, small_by_kernel: bool) -> Self {
         Self { context: Arc::clone(context), kernel: None, small_by_kernel }
     }

@@ -208,6 +208,11 @@ impl Cuda {
             ILLEGAL_INSTRUCTION => {
                 Error::DeviceLost(format!("{text}, as when an assertion fails in a kernel"))
             }
+            // CUDA_ERROR_STREAM_CAPTURE_IMPLICIT
+            906 => Error::Busy(format!(
+                "{text}: the default stream can't be used while a blocking stream is being captured. \
+                 The work is kept, and runs with the first call after the capture."
+            )),
             // The driver or the context is gone, or a fault has made the context unusable.
             4 | 214 | 220 | 226 | 700 | 702 | 709 | 710 | 714..=719 => Error::DeviceLost(text),
             _ => Error::Driver(text),

@@ -3,40 +3,26 @@
 use crate::context::{Context, Current, call};
 use crate::driver::{GraphFunctions, Handle};
 use crate::launches::Launches;
-use maar_plugin_core::Result;
-use rustc_hash::{FxBuildHasher, FxHashMap};
-use std::hash::BuildHasher;
+use maar_plugin_core::{Repeats, Result, Sighting};
 use std::sync::Arc;
 
 /// A shorter run is no faster as a graph.
 const FEWEST_NODES: usize = 3;
 /// Building a graph costs several launches for each node, so a run must first show it repeats.
 const SIGHTINGS: u8 = 3;
-const MOST_CANDIDATES: usize = 4096;
 const MOST_GRAPHS: usize = 256;
 const MOST_NODES: usize = 32768;
-/// A graph gives up its place only after this many runs have passed it by. Evicting the least
-/// recent at once would rebuild every graph of a cycle that is longer than the cache.
-const STALE_AFTER: u64 = 4096;
 
 pub(crate) struct Graphs {
     context: Arc<Context>,
     functions: &'static GraphFunctions,
-    /// How often each run that has no graph was seen, by its hash.
-    candidates: FxHashMap<u64, u8>,
-    built: FxHashMap<u64, Graph>,
-    nodes: usize,
-    /// Counts the runs.
-    clock: u64,
-    next_sweep: u64,
+    built: Repeats<Launches, Graph>,
 }
 
 struct Graph {
     context: Arc<Context>,
     functions: &'static GraphFunctions,
     executable: Handle,
-    launches: Launches,
-    last_use: u64,
 }
 
 impl Graphs {
@@ -44,18 +30,12 @@ impl Graphs {
         Some(Self {
             context: Arc::clone(context),
             functions: context.cuda.graphs.as_ref()?,
-            candidates: FxHashMap::default(),
-            built: FxHashMap::default(),
-            nodes: 0,
-            clock: 0,
-            next_sweep: 0,
+            built: Repeats::new(SIGHTINGS, MOST_GRAPHS, MOST_NODES),
         })
     }
 
     pub(crate) fn clear(&mut self) {
-        self.candidates = FxHashMap::default();
-        self.built.clear();
-        self.nodes = 0;
+        self.built.clear().for_each(drop);
     }
 
     /// Launches a run as one graph, if it is worth one, and says whether it did.
@@ -72,52 +52,24 @@ impl Graphs {
         if launches.len() < FEWEST_NODES {
             return Ok(false);
         }
-        self.clock += 1;
-        let hash = FxBuildHasher.hash_one(launches);
-        if !self.built.contains_key(&hash) {
-            self.consider(hash, launches, current);
-        }
-        let Some(graph) = self.built.get_mut(&hash).filter(|graph| graph.launches == *launches)
-        else {
-            return Ok(false);
+        let hash = match self.built.see(launches, launches.len(), drop) {
+            Sighting::Rare => return Ok(false),
+            Sighting::Kept(hash) => hash,
+            Sighting::WorthKeeping(hash) => {
+                match self.build(launches, current) {
+                    Ok(graph) => {
+                        tracing::debug!("built a graph of {} launches", launches.len());
+                        self.built.keep(hash, launches.clone(), launches.len(), graph);
+                    }
+                    Err(error) => tracing::warn!("launching without a graph: {error}"),
+                }
+                hash
+            }
         };
-        graph.last_use = self.clock;
-        // SAFETY: the graph's kernels and memory are those of `launches`, and the caller's promise.
+        let Some(graph) = self.built.get(hash) else { return Ok(false) };
+        // SAFETY: the graph's kernels and memory are those of `launches`, which the caller keeps alive.
         unsafe { call!(current, self.functions, cuGraphLaunch(graph.executable, stream)) }?;
         Ok(true)
-    }
-
-    fn consider(&mut self, hash: u64, launches: &Launches, current: &Current) {
-        if self.candidates.len() >= MOST_CANDIDATES {
-            self.candidates.clear();
-        }
-        let sightings = self.candidates.entry(hash).or_default();
-        *sightings += 1;
-        if *sightings < SIGHTINGS {
-            return;
-        }
-        self.candidates.remove(&hash);
-        if !self.make_room(launches.len()) {
-            return;
-        }
-        match self.build(launches, current) {
-            Ok(graph) => {
-                tracing::debug!("built a graph of {} launches", launches.len());
-                self.nodes += launches.len();
-                self.built.insert(hash, graph);
-            }
-            Err(error) => tracing::warn!("launching without a graph: {error}"),
-        }
-    }
-
-    fn make_room(&mut self, nodes: usize) -> bool {
-        let fits = |this: &Self| this.built.len() < MOST_GRAPHS && this.nodes + nodes <= MOST_NODES;
-        if !fits(self) && self.clock >= self.next_sweep {
-            self.built.retain(|_, graph| graph.last_use + STALE_AFTER > self.clock);
-            self.nodes = self.built.values().map(|graph| graph.launches.len()).sum();
-            self.next_sweep = self.clock + MOST_GRAPHS as u64;
-        }
-        fits(self)
     }
 
     /// A chain of nodes, each after the one before.
@@ -142,8 +94,7 @@ impl Graphs {
             (functions.cuGraphDestroy)(graph);
             built?;
         }
-        let (context, launches) = (Arc::clone(&self.context), launches.clone());
-        Ok(Graph { context, functions, executable, launches, last_use: self.clock })
+        Ok(Graph { context: Arc::clone(&self.context), functions, executable })
     }
 }
 

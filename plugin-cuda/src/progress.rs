@@ -4,9 +4,9 @@
 //! So on the default stream only some batches get one, and a wait asks the stream itself. The
 //! application may destroy its own stream between calls, so there each batch gets an event.
 
-use crate::context::{Context, Current, Event, call};
+use crate::context::{Context, Current, Event, Stream, call};
 use crate::driver::Handle;
-use maar_plugin_core::{Result, Ticket};
+use maar_plugin_core::{Progress, Result, Ticket};
 use parking_lot::Mutex;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -27,10 +27,13 @@ const STREAM_PATIENCE: Duration = Duration::from_micros(100);
 const SPIN: Duration = Duration::from_millis(4);
 const LONGEST_SLEEP: Duration = Duration::from_millis(5);
 
-pub(crate) struct Progress {
-    context: Arc<Context>,
+pub(crate) struct CudaProgress {
+    pub(crate) context: Arc<Context>,
     completed: AtomicU64,
     state: Mutex<State>,
+    /// The stream, if it was made for this.
+    #[expect(dead_code, reason = "held to be destroyed")]
+    own_stream: Option<Stream>,
 }
 
 #[derive(Default)]
@@ -51,10 +54,16 @@ pub(crate) struct Turn {
     event: Option<Event>,
 }
 
-impl Progress {
+impl CudaProgress {
     pub(crate) fn new(context: &Arc<Context>, stream: Handle) -> Self {
         let state = Mutex::new(State { stream, ..State::default() });
-        Self { context: Arc::clone(context), completed: AtomicU64::new(0), state }
+        Self { context: Arc::clone(context), completed: AtomicU64::new(0), state, own_stream: None }
+    }
+
+    pub(crate) fn on_new_stream(context: &Arc<Context>) -> Result<Self> {
+        let stream = Stream::new(context)?;
+        let progress = Self::new(context, stream.handle);
+        Ok(Self { own_stream: Some(stream), ..progress })
     }
 
     pub(crate) fn stream(&self) -> Handle {
@@ -98,19 +107,29 @@ impl Progress {
         Ok(())
     }
 
-    /// Does all for a batch that could fail after its commands. `watched` says that the core will
-    /// want to know of this batch's end while later ones run.
+    /// Does all for a batch that could fail after its commands. The core will want to know of the
+    /// end of one that is `watched` or `copies` much while later ones run, and of the end of those
+    /// before the first kind while it runs.
     #[inline]
-    pub(crate) fn begin(&self, current: &Current, ticket: Ticket, watched: bool) -> Result<Turn> {
+    pub(crate) fn begin(
+        &self,
+        current: &Current,
+        ticket: Ticket,
+        watched: bool,
+        copies: bool,
+    ) -> Result<Turn> {
         let mut state = self.state.lock();
         let (stream, capturing) = (state.stream, is_capturing(current, state.stream)?);
         if !capturing && (state.capturing || stream == PER_THREAD_STREAM) {
             self.cover(&mut state, current)?;
             state.follow(current, stream)?;
         }
+        if watched && !capturing {
+            self.cover(&mut state, current)?;
+        }
         state.capturing = capturing;
         let due = ticket >= self.covered(&state) + BATCHES_PER_EVENT;
-        let wanted = !capturing && (watched || due || !DEFAULT_STREAMS.contains(&stream));
+        let wanted = !capturing && (watched || copies || due || !DEFAULT_STREAMS.contains(&stream));
         let event = wanted.then(|| self.event(&mut state)).transpose()?;
         Ok(Turn { stream, capturing, event })
     }
@@ -133,39 +152,6 @@ impl Progress {
             (None, _) => {}
         }
         Ok(())
-    }
-
-    pub(crate) fn poll(&self) -> Result<Ticket> {
-        let mut state = self.state.lock();
-        if !state.pending.is_empty() {
-            self.retire_events(&mut state, &self.context.enter()?)?;
-        }
-        Ok(self.completed.load(Acquire))
-    }
-
-    pub(crate) fn wait(&self, ticket: Ticket, timeout: Duration) -> Result<bool> {
-        let is_complete = || self.completed.load(Acquire) >= ticket;
-        if is_complete() {
-            return Ok(true);
-        }
-        self.context.faults.call("cuStreamQuery")?;
-        let (current, start, mut waited) = (self.context.enter()?, Instant::now(), Duration::ZERO);
-        loop {
-            // Whoever holds the lock is asking too, or submitting, and should not be held up.
-            if let Some(mut state) = self.state.try_lock() {
-                self.advance(&mut state, &current, ticket, waited >= STREAM_PATIENCE.min(timeout))?;
-            }
-            if is_complete() || waited >= timeout {
-                return Ok(is_complete());
-            }
-            waited = start.elapsed();
-            if waited > SPIN {
-                let left = timeout.saturating_sub(waited);
-                std::thread::sleep((waited / 32).min(LONGEST_SLEEP).min(left));
-            } else if waited > STREAM_PATIENCE {
-                std::thread::yield_now();
-            }
-        }
     }
 
     fn advance(
@@ -221,6 +207,41 @@ impl Progress {
             state.spare.extend(state.pending.pop_front().map(|(_, event)| event));
         }
         Ok(())
+    }
+}
+
+impl Progress for CudaProgress {
+    fn poll(&self) -> Result<Ticket> {
+        let mut state = self.state.lock();
+        if !state.pending.is_empty() {
+            self.retire_events(&mut state, &self.context.enter()?)?;
+        }
+        Ok(self.completed.load(Acquire))
+    }
+
+    fn wait(&self, ticket: Ticket, timeout: Duration) -> Result<bool> {
+        let is_complete = || self.completed.load(Acquire) >= ticket;
+        if is_complete() {
+            return Ok(true);
+        }
+        self.context.faults.call("cuStreamQuery")?;
+        let (current, start, mut waited) = (self.context.enter()?, Instant::now(), Duration::ZERO);
+        loop {
+            // Whoever holds the lock is asking too, or submitting, and should not be held up.
+            if let Some(mut state) = self.state.try_lock() {
+                self.advance(&mut state, &current, ticket, waited >= STREAM_PATIENCE.min(timeout))?;
+            }
+            if is_complete() || waited >= timeout {
+                return Ok(is_complete());
+            }
+            waited = start.elapsed();
+            if waited > SPIN {
+                let left = timeout.saturating_sub(waited);
+                std::thread::sleep((waited / 32).min(LONGEST_SLEEP).min(left));
+            } else if waited > STREAM_PATIENCE {
+                std::thread::yield_now();
+            }
+        }
     }
 }
 

@@ -1,29 +1,36 @@
 //! Puts a batch's commands on the stream.
 
 use crate::backend::CudaDevice;
-use crate::context::{Context, Current, call};
-use crate::copy::{self, Copier, KERNEL_BYTES, Route, SMALL_BYTES};
+use crate::context::{Current, call};
+use crate::copy::{self, Copies, KERNEL_BYTES, Route, SMALL_BYTES};
 use crate::driver::Handle;
 use crate::graphs::Graphs;
 use crate::launches::Launches;
-use crate::progress::Progress;
+use crate::progress::CudaProgress;
 use crate::timestamps::Timestamps;
 use maar_plugin_core::abi::Region;
 use maar_plugin_core::*;
+use std::ops::Range;
 use std::sync::Arc;
 
-pub(crate) struct Queue {
+pub(crate) struct CudaQueue {
+    progress: Arc<CudaProgress>,
+    tools: Tools,
+}
+
+/// What sending commands needs, apart from the stream.
+struct Tools {
     /// How many commands of the next batch are on the stream already, after a submit that failed.
     sent: usize,
     launches: Launches,
-    copier: Copier,
+    copies: Copies,
     graphs: Option<Graphs>,
-    pub(crate) timestamps: Timestamps,
+    timestamps: Timestamps,
 }
 
 /// One submit.
 struct Sender<'a> {
-    queue: &'a mut Queue,
+    tools: &'a mut Tools,
     current: &'a Current<'a>,
     stream: Handle,
     capturing: bool,
@@ -33,65 +40,68 @@ struct Sender<'a> {
     submitted: Submitted,
 }
 
-impl Queue {
-    pub(crate) fn new(context: &Arc<Context>, settings: &Settings) -> Result<Self> {
-        Ok(Self {
+impl CudaQueue {
+    pub(crate) fn new(progress: &Arc<CudaProgress>, graphs: bool, copy_kernel: bool) -> Self {
+        let context = &progress.context;
+        let tools = Tools {
             sent: 0,
             launches: Launches::default(),
-            copier: Copier::new(context, settings.allows("copy_kernel")?),
-            graphs: crate::backend::allows_graphs(settings)?
-                .then(|| Graphs::new(context))
-                .flatten(),
+            copies: Copies::new(context, copy_kernel),
+            graphs: graphs.then(|| Graphs::new(context)).flatten(),
             timestamps: Timestamps::new(context),
-        })
+        };
+        Self { progress: Arc::clone(progress), tools }
     }
+}
 
-    pub(crate) fn trim(&mut self) {
-        self.graphs.iter_mut().for_each(Graphs::clear);
-        self.timestamps.trim();
-    }
-
-    pub(crate) fn submit(
-        &mut self,
-        current: &Current,
-        progress: &Progress,
-        Submission { ticket, batch, resources, log, .. }: Submission<CudaDevice>,
-    ) -> Result<Submitted> {
-        let (mut across, mut watched) = (false, false);
+impl Queue<CudaDevice> for CudaQueue {
+    fn submit(&mut self, submission: Submission<CudaDevice>) -> Result<Submitted> {
+        let Submission { ticket, batch, resources, log, watched, .. } = submission;
+        let Self { progress, tools } = self;
+        let current = &progress.context.enter_to_launch()?;
+        let (mut across, mut is_large) = (false, false);
         for command in &batch.commands {
             if let Command::Copy { source, target, region } = command
                 && crosses_bus(*source, *target)
             {
-                (across, watched) = (true, watched || region.bytes() > SMALL_BYTES);
+                (across, is_large) = (true, is_large || region.bytes() > SMALL_BYTES);
             }
         }
-        let turn = progress.begin(current, ticket, watched)?;
+        let turn = progress.begin(current, ticket, watched, is_large)?;
         let (stream, capturing) = (turn.stream, turn.capturing);
         if capturing && across {
             return Err(uncapturable());
         }
         let timed = batch.timed && !capturing;
         if timed {
-            self.timestamps.prepare(current, ticket, batch.commands.len())?;
+            tools.timestamps.prepare(current, ticket, batch.commands.len())?;
         }
         let submitted = Submitted::default();
         let mut sender =
-            Sender { queue: self, current, stream, capturing, batch, resources, log, submitted };
+            Sender { tools, current, stream, capturing, batch, resources, log, submitted };
         match sender.send_all(timed.then_some(ticket)) {
             // Nothing captured will run, as `cuStreamEndCapture` tells the application.
             Err(Error::Driver(text)) if capturing && progress.capture_is_spoiled(current) => {
                 tracing::warn!("the application's capture is invalid: {text}");
             }
-            // The core would send a command that the driver refuses again, for ever.
-            Err(Error::Driver(text) | Error::InvalidProgram(text)) => {
-                return Err(Error::DeviceLost(text));
-            }
             outcome => outcome?,
         }
         let submitted = sender.submitted;
-        self.sent = 0;
-        progress.end(current, ticket, turn).map_err(lost)?;
+        // A copy may be on its way to the host's memory, so its batch can't be left for later.
+        progress
+            .end(current, ticket, turn)
+            .map_err(|error| if across { lost(error) } else { error })?;
+        tools.sent = 0;
         Ok(submitted)
+    }
+
+    fn timings(&mut self, ticket: Ticket, batch: &Batch) -> Result<Vec<Range<u64>>> {
+        self.tools.timestamps.take(ticket, batch.commands.len())
+    }
+
+    fn trim(&mut self, _: Ticket) {
+        self.tools.graphs.iter_mut().for_each(Graphs::clear);
+        self.tools.timestamps.trim();
     }
 }
 
@@ -99,35 +109,35 @@ impl Sender<'_> {
     /// `timed` holds the ticket of a batch whose timestamps are prepared.
     fn send_all(&mut self, timed: Option<Ticket>) -> Result<()> {
         let commands = &self.batch.commands;
-        let first = self.queue.sent;
+        let first = self.tools.sent;
         if let Some(ticket) = timed {
             (0..=first).try_for_each(|index| self.stamp(ticket, index))?;
         }
-        while let Some(command) = commands.get(self.queue.sent) {
-            let rest = &commands[self.queue.sent..];
-            self.queue.launches.clear();
+        while let Some(command) = commands.get(self.tools.sent) {
+            let rest = &commands[self.tools.sent..];
+            self.tools.launches.clear();
             for command in if timed.is_some() { &rest[..1] } else { rest } {
                 if !self.add_launch(command)? {
                     break;
                 }
             }
-            if self.queue.launches.len() > 0 {
+            if self.tools.launches.len() > 0 {
                 self.send_launches()?;
             } else {
                 self.send_other(command)?;
-                self.queue.sent += 1;
+                self.tools.sent += 1;
             }
             if let Some(ticket) = timed {
-                self.stamp(ticket, self.queue.sent)?;
+                self.stamp(ticket, self.tools.sent)?;
             }
         }
         Ok(())
     }
 
     fn stamp(&mut self, ticket: Ticket, index: usize) -> Result<()> {
-        // SAFETY: the promise of `Progress::set_stream`.
-        unsafe { self.queue.timestamps.stamp(self.current, self.stream, ticket, index) }
-            .map_err(lost)
+        // SAFETY: the promise of `CudaProgress::set_stream`.
+        unsafe { self.tools.timestamps.stamp(self.current, self.stream, ticket, index) }
+            .map_err(|error| if let Error::Busy(_) = error { error } else { lost(error) })
     }
 
     /// Adds a command to the run of launches, if it is exactly one launch.
@@ -140,7 +150,7 @@ impl Sender<'_> {
                     && self.route(*source, *target, region) == Route::Kernel =>
             {
                 let ends = self.reach(*source, *target)?;
-                self.queue.copier.add_launch(&mut self.queue.launches, ends, region)?;
+                self.tools.copies.add_launch(&mut self.tools.launches, ends, region)?;
                 self.submitted.copy_regions += 1;
             }
             _ => return Ok(false),
@@ -150,7 +160,7 @@ impl Sender<'_> {
 
     #[inline]
     fn add_dispatch(&mut self, dispatch: &Dispatch) {
-        let (launches, resources) = (&mut self.queue.launches, self.resources);
+        let (launches, resources) = (&mut self.tools.launches, self.resources);
         let &Dispatch { pipeline, grid, workgroup, shared_bytes, .. } = dispatch;
         let kernel = resources.pipeline(pipeline);
         let block = launches.add(kernel, grid, workgroup, shared_bytes, kernel.layout.bytes);
@@ -160,9 +170,9 @@ impl Sender<'_> {
     }
 
     fn send_launches(&mut self) -> Result<()> {
-        let Queue { launches, graphs, sent, .. } = self.queue;
+        let Tools { launches, graphs, sent, .. } = self.tools;
         // SAFETY: the core keeps what the commands name, `Kernel::matching` checked the arguments,
-        // and the promise of `Progress::set_stream`.
+        // and the promise of `CudaProgress::set_stream`.
         unsafe {
             if let Some(graphs) = graphs.as_mut().filter(|_| !self.capturing)
                 && graphs.launch(launches, self.current, self.stream)?
@@ -196,7 +206,7 @@ impl Sender<'_> {
                     return self.send_huge_copy(ends, region);
                 }
                 self.submitted.copy_regions += 1;
-                // SAFETY: the core checked the region, and the promise of `Progress::set_stream`.
+                // SAFETY: the core checked the region, and the promise of `CudaProgress::set_stream`.
                 unsafe { copy::by_engine(current, stream, ends, region) }?
             }
             Command::Fill { target, value } => {
@@ -215,10 +225,10 @@ impl Sender<'_> {
     /// Sends a copy of several launches. Its two sides are apart, so repeating some does no harm.
     #[cold]
     fn send_huge_copy(&mut self, ends: [u64; 2], region: &Region) -> Result<()> {
-        let Queue { launches, copier, .. } = self.queue;
+        let Tools { launches, copies, .. } = self.tools;
         region
             .pieces(KERNEL_BYTES)
-            .try_for_each(|piece| copier.add_launch(launches, ends, &piece))?;
+            .try_for_each(|piece| copies.add_launch(launches, ends, &piece))?;
         for index in 0..launches.len() {
             // SAFETY: as in `send_launches`.
             unsafe {
@@ -234,7 +244,7 @@ impl Sender<'_> {
     }
 
     fn route(&self, source: MemoryId, target: MemoryId, region: &Region) -> Route {
-        self.queue.copier.route(region, crosses_bus(source, target))
+        self.tools.copies.route(region, crosses_bus(source, target))
     }
 
     fn reach(&self, source: MemoryId, target: MemoryId) -> Result<[u64; 2]> {
@@ -250,8 +260,7 @@ pub(crate) fn uncapturable() -> Error {
 }
 
 fn crosses_bus(source: MemoryId, target: MemoryId) -> bool {
-    let on_host = |id: MemoryId| !matches!(id.kind, MemoryKind::Device | MemoryKind::Wrapped);
-    on_host(source) || on_host(target)
+    source.kind.is_on_host() || target.kind.is_on_host()
 }
 
 /// For a failure after which the device's progress can't be known.

@@ -1,6 +1,6 @@
 //! Events between the commands of timed batches, and their times on the host's clock.
 
-use crate::context::{Context, Current, Event, call};
+use crate::context::{Context, Current, Event, Stream, call};
 use crate::driver::Handle;
 use maar_plugin_core::{Error, Result, Ticket, monotonic_ns};
 use std::collections::BTreeMap;
@@ -24,8 +24,8 @@ struct Stamps {
 
 pub(crate) struct Timestamps {
     context: Arc<Context>,
-    /// A stream that never has work, so that its events complete at once. 0 until it is needed.
-    idle_stream: Handle,
+    /// A stream that never has work, so that its events complete at once.
+    idle_stream: Option<Stream>,
     anchor: Option<Arc<Anchor>>,
     batches: BTreeMap<Ticket, Stamps>,
     spare: Vec<Event>,
@@ -34,7 +34,7 @@ pub(crate) struct Timestamps {
 impl Timestamps {
     pub(crate) fn new(context: &Arc<Context>) -> Self {
         let (context, batches) = (Arc::clone(context), BTreeMap::new());
-        Self { context, idle_stream: 0, anchor: None, batches, spare: Vec::new() }
+        Self { context, idle_stream: None, anchor: None, batches, spare: Vec::new() }
     }
 
     /// Makes the events for a batch of so many commands.
@@ -93,30 +93,19 @@ impl Timestamps {
     }
 
     fn renew_anchor(&mut self, current: &Current) -> Result<Arc<Anchor>> {
-        const NON_BLOCKING: u32 = 1;
-        if self.idle_stream == 0 {
-            // SAFETY: the result is writable.
-            unsafe { call!(current, cuStreamCreate(&mut self.idle_stream, NON_BLOCKING)) }?;
-        }
+        let stream = match &self.idle_stream {
+            Some(stream) => stream.handle,
+            None => self.idle_stream.insert(Stream::new(&self.context)?).handle,
+        };
         let event = Event::new(&self.context, true)?;
         // The first round may find the device asleep, and so measures less exactly.
         for _ in 0..2 {
             // SAFETY: the stream is ours.
-            unsafe { event.record(current, self.idle_stream) }?;
+            unsafe { event.record(current, stream) }?;
             while !event.is_complete(current)? {
                 std::hint::spin_loop();
             }
         }
         Ok(Arc::clone(self.anchor.insert(Arc::new(Anchor { event, time_ns: monotonic_ns() }))))
-    }
-}
-
-impl Drop for Timestamps {
-    fn drop(&mut self) {
-        if self.idle_stream != 0 {
-            // SAFETY: the stream is ours.
-            self.context
-                .destroy("cuStreamDestroy", |f| unsafe { (f.cuStreamDestroy)(self.idle_stream) });
-        }
     }
 }

@@ -4,14 +4,14 @@
 //! every machine. Copies and fills are real; kernels don't run.
 
 mod memory;
+mod queue;
 
 use maar_plugin_core::abi::{MAAR_FORMAT_PTX, MAAR_FORMAT_SPIRV};
 use maar_plugin_core::*;
 use memory::Memory;
-use std::ops::Range;
+use queue::{NullProgress, NullQueue};
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 export_plugin!(NullDriver, c"null");
@@ -67,6 +67,7 @@ fn describe(index: usize) -> Description {
             memory_bytes: 16 << 30,
             memory_objects: Some(4096),
         },
+        has_transfer_queue: true,
         spin: Duration::from_micros(1),
         other: other.map(|(key, value)| (key, value.to_owned())).into(),
         ..Description::default()
@@ -86,20 +87,26 @@ impl Driver for NullDriver {
         Ok((0..DEVICES).map(describe).collect())
     }
 
-    fn open(&self, index: usize, _: &Settings, faults: Arc<Faults>) -> Result<NullDevice> {
+    fn open(&self, index: usize, settings: &Settings, faults: Arc<Faults>) -> Result<NullDevice> {
         faults.call("open")?;
-        Ok(NullDevice { description: describe(index), faults, completed: AtomicU64::new(0) })
+        let description = Description {
+            has_transfer_queue: settings.allows("transfer_queue")?,
+            ..describe(index)
+        };
+        Ok(NullDevice { description, faults, late: settings.flag("fault_late")? })
     }
 }
 
 struct NullDevice {
     description: Description,
     faults: Arc<Faults>,
-    completed: AtomicU64,
+    late: bool,
 }
 
 impl Backend for NullDevice {
-    type Memory = Memory;
+    type Queue = NullQueue;
+    type Progress = NullProgress;
+    type Memory = Arc<Memory>;
     type Program = ();
     type Kernel = ();
     type Variant = ();
@@ -114,19 +121,19 @@ impl Backend for NullDevice {
         None
     }
 
-    fn allocate(&self, kind: MemoryKind, bytes: u64) -> Result<Memory> {
+    fn allocate(&self, kind: MemoryKind, bytes: u64) -> Result<Arc<Memory>> {
         self.faults.call("allocate")?;
-        Memory::allocate(kind, bytes)
+        Memory::allocate(kind, bytes).map(Arc::new)
     }
 
-    fn mapping(&self, memory: &Memory) -> Option<Mapping> {
+    fn mapping(&self, memory: &Arc<Memory>) -> Option<Mapping> {
         memory.mapping()
     }
 
-    unsafe fn import(&self, start: NonNull<u8>, _: u64) -> Result<Memory> {
+    unsafe fn import(&self, start: NonNull<u8>, _: u64) -> Result<Arc<Memory>> {
         self.faults.call("import")?;
-        // SAFETY: the caller's promise.
-        Ok(unsafe { Memory::borrow(start) })
+        // SAFETY: the caller keeps the pages mapped.
+        Ok(Arc::new(unsafe { Memory::borrow(start) }))
     }
 
     fn load(&self, _: &Code) -> Result<()> {
@@ -150,50 +157,10 @@ impl Backend for NullDevice {
         _: bool,
     ) -> Result<Compiled<()>> {
         self.faults.call("compile")?;
-        Ok(Compiled::plain(()))
+        Ok(Compiled::ready((), Needs::default()))
     }
 
-    fn submit(&self, submission: Submission<Self>) -> Result<Submitted> {
-        self.faults.call("submit")?;
-        let (mut submitted, resources) = (Submitted::default(), submission.resources);
-        for command in &submission.batch.commands {
-            match command {
-                Command::Copy { source, target, region } => {
-                    submitted.copy_regions += 1;
-                    // SAFETY: the core checked the region, and keeps both memories from others.
-                    unsafe {
-                        region.copy(
-                            resources.memory(*source).start(),
-                            resources.memory(*target).start(),
-                        )
-                    };
-                }
-                Command::Fill { target, value } => {
-                    let start = resources.memory(target.memory).start();
-                    // SAFETY: as above.
-                    unsafe {
-                        start
-                            .add(target.start as usize)
-                            .write_bytes(*value, target.bytes() as usize)
-                    };
-                }
-                Command::Barrier(_) | Command::Dispatch(_) | Command::Mark(_) => {}
-            }
-        }
-        self.completed.store(submission.ticket, Ordering::Release);
-        Ok(submitted)
-    }
-
-    fn poll(&self) -> Result<Ticket> {
-        Ok(self.completed.load(Ordering::Acquire))
-    }
-
-    fn wait(&self, _: Ticket, _: Duration) -> Result<bool> {
-        self.faults.call("wait").map(|()| true)
-    }
-
-    fn timings(&self, _: Ticket, batch: &Batch) -> Result<Vec<Range<u64>>> {
-        let now = monotonic_ns();
-        Ok(vec![now..now; batch.commands.len()])
+    fn open_queue(&self, _: QueueKind) -> Result<(NullQueue, Arc<NullProgress>)> {
+        Ok(NullQueue::new(&self.faults, self.late))
     }
 }

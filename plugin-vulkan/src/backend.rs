@@ -1,23 +1,20 @@
 //! The core's traits, each method served by the module that does the work.
 
 use crate::capabilities::Capabilities;
-use crate::copy::Copier;
+use crate::copy::Copies;
 use crate::disk_cache::{self, DiskCache};
 use crate::gpu::{Gpu, Owned};
 use crate::instance::Instance;
 use crate::kernel::{Kernel, Program, Variant};
 use crate::memory::{self, Heaps, Memory};
 use crate::pipeline::Pipeline;
-use crate::progress::Progress;
-use crate::queue::Queue;
+use crate::progress::VulkanProgress;
+use crate::queue::VulkanQueue;
 use ash::vk::{self, Handle};
 use maar_plugin_core::abi::{MaarNativeBuffer, MaarNativeDevice, MaarSharedMemory};
 use maar_plugin_core::*;
-use parking_lot::Mutex;
-use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::time::Duration;
 
 pub(crate) struct VulkanDriver(Arc<Instance>);
 
@@ -60,8 +57,6 @@ pub(crate) struct VulkanDevice {
     description: Description,
     heaps: Arc<Heaps>,
     cache: Arc<DiskCache>,
-    queue: Mutex<Queue>,
-    progress: Progress,
 }
 
 impl VulkanDevice {
@@ -76,14 +71,7 @@ impl VulkanDevice {
             folder,
             &[numbers.as_flattened(), &properties.pipeline_cache_uuid].concat(),
         ));
-        Ok(Self {
-            description: gpu.capabilities.describe(),
-            heaps: Heaps::new(&gpu)?,
-            queue: Mutex::new(Queue::new(Copier::new(Arc::clone(&cache)))),
-            progress: Progress::new(&gpu)?,
-            cache,
-            gpu,
-        })
+        Ok(Self { description: gpu.capabilities.describe(), heaps: Heaps::new(&gpu)?, cache, gpu })
     }
 }
 
@@ -91,6 +79,8 @@ impl Backend for VulkanDevice {
     const NATIVE: bool = true;
     const HANDOVER: bool = true;
 
+    type Queue = VulkanQueue;
+    type Progress = VulkanProgress;
     type Memory = Memory;
     type Program = Program;
     type Kernel = Kernel;
@@ -159,24 +149,12 @@ impl Backend for VulkanDevice {
         )
     }
 
-    fn submit(&self, submission: Submission<Self>) -> Result<Submitted> {
-        self.queue.lock().submit(&self.gpu, &self.progress, submission)
-    }
-
-    fn poll(&self) -> Result<Ticket> {
-        self.progress.poll(&self.gpu)
-    }
-
-    fn wait(&self, ticket: Ticket, timeout: Duration) -> Result<bool> {
-        self.progress.wait(&self.gpu, ticket, timeout)
-    }
-
-    fn timings(&self, ticket: Ticket, batch: &Batch) -> Result<Vec<Range<u64>>> {
-        self.queue.lock().timings(&self.gpu, ticket, batch)
-    }
-
-    fn trim(&self, retired: Ticket) {
-        self.queue.lock().trim(retired);
+    fn open_queue(&self, kind: QueueKind) -> Result<(VulkanQueue, Arc<VulkanProgress>)> {
+        let progress = Arc::new(VulkanProgress::new(&self.gpu, kind)?);
+        // A transfer queue runs no kernel.
+        let by_kernel = kind == QueueKind::Main && self.gpu.capabilities.paths.copy_kernel;
+        let copies = Copies::new(by_kernel.then(|| Arc::clone(&self.cache)));
+        Ok((VulkanQueue::new(&progress, copies), progress))
     }
 
     fn native_device(&self) -> Result<MaarNativeDevice> {
@@ -184,7 +162,7 @@ impl Backend for VulkanDevice {
     }
 
     unsafe fn set_queue(&self, queue: u64) -> Result<()> {
-        let same = queue == self.gpu.queue.as_raw();
+        let same = queue == self.gpu.queue.handle.as_raw();
         same.then_some(())
             .ok_or_else(|| Error::Unsupported("a Vulkan device keeps its one queue".into()))
     }
@@ -207,8 +185,6 @@ impl Backend for VulkanDevice {
     }
 
     fn pass_ownership(&self, memories: &[&Memory], away: bool) -> Result<()> {
-        let _queue = self.queue.lock();
-        // SAFETY: every submit holds that lock.
-        unsafe { memory::pass_ownership(&self.gpu, memories.iter().map(|m| m.buffer), away) }
+        memory::pass_ownership(&self.gpu, memories.iter().map(|m| m.buffer), away)
     }
 }

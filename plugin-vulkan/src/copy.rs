@@ -8,7 +8,7 @@ use crate::pipeline::{Arguments, Pipeline, Source};
 use ash::vk;
 use maar_kernels::spirv::{Access, Module, Plan};
 use maar_plugin_core::abi::Region;
-use maar_plugin_core::{Bound, MemoryId, Place, Result};
+use maar_plugin_core::{Bound, Error, MemoryId, Place, Result};
 use smallvec::SmallVec;
 use std::sync::Arc;
 
@@ -24,14 +24,15 @@ const SCALAR_WORDS: usize = 5 + 3 * DIMENSIONS;
 /// The smallest grid that Vulkan lets a device have.
 const MOST_WORKGROUPS: u32 = 65535;
 
-pub(crate) struct Copier {
-    cache: Arc<DiskCache>,
+pub(crate) struct Copies {
+    /// Absent if the kernel is not to be used.
+    cache: Option<Arc<DiskCache>>,
     /// The kernel by addresses and by descriptors, each compiled at its first use.
     pipelines: [Option<Pipeline>; 2],
 }
 
-impl Copier {
-    pub(crate) fn new(cache: Arc<DiskCache>) -> Self {
+impl Copies {
+    pub(crate) fn new(cache: Option<Arc<DiskCache>>) -> Self {
         Self { cache, pipelines: [None, None] }
     }
 
@@ -46,9 +47,12 @@ impl Copier {
         let suits_kernel = region.row_count() > FEW_ROWS && region.row_bytes < LONG_ROW;
         // Pieces that share words must all go one way, as no barrier stands between them.
         let unmixed = region.is_word_aligned() || reach(encoder, source, target, region).is_some();
-        if !suits_kernel || !unmixed || !encoder.gpu.capabilities.paths.copy_kernel {
+        let addresses = have_addresses(encoder, source, target);
+        let pipeline =
+            if suits_kernel && unmixed { self.pipeline(encoder, addresses)? } else { None };
+        let Some(pipeline) = pipeline else {
             return Ok(by_regions(encoder, source, target, region));
-        }
+        };
         let inner = region
             .dimensions
             .iter()
@@ -56,7 +60,7 @@ impl Copier {
             .fold(region.row_bytes, |bytes, d| bytes * d.extent);
         let mut count = 0;
         for piece in region.pieces(inner.min(MOST_BYTES)).map(|piece| piece.simplified()) {
-            let done = self.by_kernel(encoder, source, target, &piece)?;
+            let done = Self::by_kernel(pipeline, encoder, source, target, &piece)?;
             count += if done { 1 } else { by_regions(encoder, source, target, &piece) };
         }
         Ok(count)
@@ -64,7 +68,7 @@ impl Copier {
 
     /// Says whether the kernel could reach both spans.
     fn by_kernel(
-        &mut self,
+        pipeline: &Pipeline,
         encoder: &mut Encoder,
         source: MemoryId,
         target: MemoryId,
@@ -92,7 +96,6 @@ impl Copier {
             }
         }
 
-        let pipeline = self.pipeline(encoder, have_addresses(encoder, source, target))?;
         encoder.bind(pipeline, "strided copy");
         let grid = [units.div_ceil(WORKGROUP).min(MOST_WORKGROUPS), 1, 1];
         encoder.dispatch(
@@ -105,11 +108,23 @@ impl Copier {
         Ok(true)
     }
 
-    fn pipeline(&mut self, encoder: &Encoder, addresses: bool) -> Result<&Pipeline> {
+    /// `None` if regions must do, as they can for any copy.
+    fn pipeline(&mut self, encoder: &Encoder, addresses: bool) -> Result<Option<&Pipeline>> {
         let slot = &mut self.pipelines[usize::from(addresses)];
-        if let Some(pipeline) = slot.take() {
-            return Ok(slot.insert(pipeline));
+        if let (None, Some(cache)) = (&slot, &self.cache) {
+            match Self::compile(encoder, cache, addresses) {
+                Ok(pipeline) => *slot = Some(pipeline),
+                Err(error @ (Error::OutOfMemory(_) | Error::DeviceLost(_))) => return Err(error),
+                Err(error) => {
+                    tracing::warn!("strided copies go row by row: {error}");
+                    self.cache = None;
+                }
+            }
         }
+        Ok(slot.as_ref())
+    }
+
+    fn compile(encoder: &Encoder, cache: &DiskCache, addresses: bool) -> Result<Pipeline> {
         let access = if addresses { Access::Addresses } else { Access::Descriptors };
         let plan = Plan {
             bindings: &[0, 1],
@@ -122,7 +137,7 @@ impl Copier {
         let arguments = Arguments { buffers: 2, access, scalar_bytes: SCALAR_WORDS * 4 };
         let source =
             Source { words, entry: "main", arguments, subgroup_size: None, measured: false };
-        Ok(slot.insert(Pipeline::compile(encoder.gpu, &self.cache, &source)?))
+        Pipeline::compile(encoder.gpu, cache, &source)
     }
 }
 

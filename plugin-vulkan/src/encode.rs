@@ -1,7 +1,7 @@
 //! Records a batch's commands into a command buffer.
 
 use crate::backend::VulkanDevice;
-use crate::copy::Copier;
+use crate::copy::Copies;
 use crate::descriptors::DescriptorPools;
 use crate::gpu::Gpu;
 use crate::kernel::descriptor_start;
@@ -9,7 +9,9 @@ use crate::memory::Memory;
 use crate::pipeline::Pipeline;
 use ash::vk::{self, AccessFlags, PipelineStageFlags as Stages};
 use maar_kernels::spirv::Access;
-use maar_plugin_core::{Batch, Bound, Command, Dispatch, Error, Place, Reason, Resources, Result};
+use maar_plugin_core::{
+    Batch, Bound, Command, Dispatch, Error, Place, QueueKind, Reason, Resources, Result,
+};
 use smallvec::SmallVec;
 use std::fmt::Arguments;
 use std::sync::Arc;
@@ -21,6 +23,7 @@ const COMPUTE: vk::PipelineBindPoint = vk::PipelineBindPoint::COMPUTE;
 /// was validated by the core, and stays alive until the batch is complete.
 pub(crate) struct Encoder<'a> {
     pub(crate) gpu: &'a Arc<Gpu>,
+    pub(crate) queue: QueueKind,
     pub(crate) buffer: vk::CommandBuffer,
     pub(crate) resources: &'a Resources<VulkanDevice>,
     pub(crate) descriptors: &'a mut DescriptorPools,
@@ -35,7 +38,7 @@ impl Encoder<'_> {
     pub(crate) fn batch(
         &mut self,
         batch: &Batch,
-        copier: &mut Copier,
+        copies: &mut Copies,
         queries: Option<vk::QueryPool>,
     ) -> Result<u64> {
         let (mut regions, mut query) = (0, 0..);
@@ -51,7 +54,7 @@ impl Encoder<'_> {
             match command {
                 Command::Barrier(reason) => self.barrier(reason),
                 Command::Copy { source, target, region } => {
-                    regions += copier.record(self, *source, *target, region)?
+                    regions += copies.record(self, *source, *target, region)?
                 }
                 Command::Fill { target, value } => self.fill(target, *value),
                 Command::Dispatch(dispatch) => self.launch(batch, dispatch, dispatch.grid)?,
@@ -102,6 +105,12 @@ impl Encoder<'_> {
         let ours = Stages::COMPUTE_SHADER | Stages::TRANSFER;
         let writes = AccessFlags::SHADER_WRITE | AccessFlags::TRANSFER_WRITE;
         let (from, written, to, used) = match reason {
+            Reason::HostRead if self.queue == QueueKind::Transfer => (
+                Stages::TRANSFER,
+                AccessFlags::TRANSFER_WRITE,
+                Stages::HOST,
+                AccessFlags::HOST_READ,
+            ),
             Reason::HostRead => (ours, writes, Stages::HOST, AccessFlags::HOST_READ),
             Reason::Shared => {
                 let all = AccessFlags::MEMORY_READ | AccessFlags::MEMORY_WRITE;
@@ -118,7 +127,7 @@ impl Encoder<'_> {
         };
         self.note(format_args!("vkCmdPipelineBarrier {from:?} ({written:?}) -> {to:?} ({used:?})"));
         let barrier = [vk::MemoryBarrier::default().src_access_mask(written).dst_access_mask(used)];
-        // SAFETY: a compute queue has these stages.
+        // SAFETY: the queue has these stages.
         unsafe {
             self.gpu.device.cmd_pipeline_barrier(
                 self.buffer,

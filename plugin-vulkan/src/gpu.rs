@@ -7,6 +7,7 @@ use ash::vk::{self, Handle};
 use ash::{ext, khr};
 use maar_plugin_core::abi::MaarNativeDevice;
 use maar_plugin_core::{Error, Faults, Result, Settings};
+use parking_lot::Mutex;
 use std::ffi::CString;
 use std::ops::Deref;
 use std::sync::Arc;
@@ -29,10 +30,21 @@ impl Callbacks {
     }
 }
 
+#[derive(Clone, Copy)]
+pub(crate) struct QueueHandle {
+    pub(crate) handle: vk::Queue,
+    pub(crate) family: u32,
+}
+
 pub(crate) struct Gpu {
     pub(crate) device: ash::Device,
-    pub(crate) queue: vk::Queue,
-    pub(crate) family: u32,
+    pub(crate) queue: QueueHandle,
+    /// The same as `queue` on a device with no family for transfers alone.
+    pub(crate) transfer_queue: QueueHandle,
+    /// Those two's families.
+    pub(crate) families: [u32; 2],
+    /// Held while the main queue is in a call of the driver.
+    queue_lock: Mutex<()>,
     pub(crate) capabilities: Capabilities,
     pub(crate) push_descriptors: Option<khr::push_descriptor::Device>,
     pub(crate) host_import: Option<ext::external_memory_host::Device>,
@@ -49,7 +61,7 @@ pub(crate) struct Gpu {
 // SAFETY: the only raw pointers are the `p_next`s of feature structs, which are set anew each
 // time that they are followed.
 unsafe impl Send for Gpu {}
-// SAFETY: as above. The queue is used by one thread at a time, in `Backend::submit`.
+// SAFETY: as above. Each queue is used by one thread at a time, through `with_queue`.
 unsafe impl Sync for Gpu {}
 
 impl Gpu {
@@ -69,9 +81,11 @@ impl Gpu {
         extensions.dedup();
         let extensions = instance::pointers(&extensions);
         let family = capabilities.compute_family().unwrap_or(0);
-        let queues = [vk::DeviceQueueCreateInfo::default()
-            .queue_family_index(family)
-            .queue_priorities(&[1.0])];
+        let transfer = capabilities.transfer_family().filter(|_| capabilities.paths.transfer_queue);
+        let queue = |family| {
+            vk::DeviceQueueCreateInfo::default().queue_family_index(family).queue_priorities(&[1.0])
+        };
+        let queues = Vec::from_iter([family].into_iter().chain(transfer).map(queue));
         let callbacks = Callbacks::from_settings(settings)?;
         faults.call("vkCreateDevice")?;
         let device = capabilities.with_chain(&mut { capabilities.features }, |mut features| {
@@ -85,9 +99,11 @@ impl Gpu {
             })
         });
         let device = device.map_err(|result| driver_error("vkCreateDevice", result))?;
-        // SAFETY: the device was created with this queue.
-        let queue = unsafe { device.get_device_queue(family, 0) };
-        Ok(Self::new(instance, capabilities, device, (queue, family), callbacks, faults, true))
+        let queues = [family, transfer.unwrap_or(family)].map(|family| {
+            // SAFETY: the device was created with this queue.
+            QueueHandle { handle: unsafe { device.get_device_queue(family, 0) }, family }
+        });
+        Ok(Self::new(instance, capabilities, device, queues, callbacks, faults, true))
     }
 
     /// # Safety
@@ -116,12 +132,13 @@ impl Gpu {
         if !family.is_some_and(|family| family.queue_flags.contains(vk::QueueFlags::COMPUTE)) {
             return Err(invalid("has a queue family that can't compute"));
         }
-        let queue = (vk::Queue::from_raw(native.queue), native.queue_family);
+        let queue =
+            QueueHandle { handle: vk::Queue::from_raw(native.queue), family: native.queue_family };
         Ok(Self::new(
             instance,
             capabilities,
             device,
-            queue,
+            [queue; 2],
             Callbacks(native.allocator),
             faults,
             false,
@@ -132,7 +149,7 @@ impl Gpu {
         instance: Arc<Instance>,
         capabilities: Capabilities,
         device: ash::Device,
-        (queue, family): (vk::Queue, u32),
+        [queue, transfer_queue]: [QueueHandle; 2],
         callbacks: Callbacks,
         faults: Arc<Faults>,
         owned: bool,
@@ -153,7 +170,9 @@ impl Gpu {
             debug: instance.debug_names.then(|| ext::debug_utils::Device::new(raw, &device)),
             device,
             queue,
-            family,
+            transfer_queue,
+            families: [queue.family, transfer_queue.family],
+            queue_lock: Mutex::new(()),
             capabilities,
             callbacks,
             faults,
@@ -168,10 +187,22 @@ impl Gpu {
             instance: self.instance.raw.handle().as_raw(),
             physical_device: self.capabilities.physical.as_raw(),
             device: self.device.handle().as_raw(),
-            queue: self.queue.as_raw(),
+            queue: self.queue.handle.as_raw(),
             allocator: self.callbacks.0,
-            queue_family: self.family,
+            queue_family: self.queue.family,
         }
+    }
+
+    /// Whether buffers are used from two families, and so belong to neither.
+    pub(crate) fn has_two_families(&self) -> bool {
+        self.families[0] != self.families[1]
+    }
+
+    /// Lends a queue that no other thread is using. The core sees to that for the transfer queue,
+    /// but doesn't know that it may be the main one.
+    pub(crate) fn with_queue<T>(&self, queue: QueueHandle, call: impl FnOnce(vk::Queue) -> T) -> T {
+        let _guard = (queue.handle == self.queue.handle).then(|| self.queue_lock.lock());
+        call(queue.handle)
     }
 
     pub(crate) fn limits(&self) -> &vk::PhysicalDeviceLimits {

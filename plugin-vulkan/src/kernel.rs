@@ -154,7 +154,7 @@ impl Kernel {
 
     pub(crate) fn compile(
         &self,
-        (gpu, cache, device): (&Arc<Gpu>, &DiskCache, &Description),
+        (gpu, cache, device): (&Arc<Gpu>, &Arc<DiskCache>, &Description),
         signature: &Signature,
         variant: Variant,
         constants: &[(u32, u32)],
@@ -162,7 +162,7 @@ impl Kernel {
     ) -> Result<Compiled<Pipeline>> {
         let (entry, count, checks) =
             (&signature.name, signature.buffers.len(), gpu.capabilities.checks);
-        let mut compiled = Compiled::plain(());
+        let (mut reports, mut translated, mut checked, mut shared_bytes) = (false, false, None, 0);
         let (mut subgroup_size, mut ptx) = (None, None);
         let (mut words, arguments) =
             match (&self.program, variant, &signature.interface, &signature.ptx) {
@@ -188,7 +188,7 @@ impl Kernel {
                 }
                 (Program::Ptx(text), Variant::Ptx(plan), _, Some(kernel)) => {
                     let features = gpu.capabilities.for_translation();
-                    let (made, translated) = translation::find_or_make(
+                    let (made, is_new) = translation::find_or_make(
                         cache,
                         (text, signature, kernel),
                         &features,
@@ -199,9 +199,8 @@ impl Kernel {
                         true => signature.scalar_bytes.next_multiple_of(4) + SPLIT_BYTES as usize,
                         false => signature.scalar_bytes,
                     };
-                    (compiled.reports, compiled.translated) = (made.reports, translated);
-                    compiled.needs.shared_bytes =
-                        made.own_shared_bytes.saturating_sub(plan.shared_bytes);
+                    (reports, translated) = (made.reports, is_new);
+                    shared_bytes = made.own_shared_bytes.saturating_sub(plan.shared_bytes);
                     subgroup_size =
                         gpu.capabilities.required_subgroup_size().filter(|_| made.uses_subgroups);
                     let through_words = !features.storage8 || !features.storage16;
@@ -219,21 +218,26 @@ impl Kernel {
             let (buffers, record_binding) = (count as u32, arguments.buffers as u32 - 1);
             let made =
                 instrument(&words, &instrument::Plan { checks, buffers, record_binding, ptx })?;
-            (words, compiled.checked) = (made.words, Some(made.shadow_words));
+            (words, checked) = (made.words, Some(made.shadow_words));
         }
-        let source = Source { words: &words, entry, arguments, subgroup_size, measured };
-        let pipeline = Pipeline::compile(gpu, cache, &source)?;
-        let Compiled { reports, translated, checked, mut needs, .. } = compiled;
-        if measured {
-            needs = Needs { shared_bytes: needs.shared_bytes, ..pipeline.needs(gpu) };
-        }
+        arguments.layout(gpu, entry)?;
+        let spill_bytes = arguments.spill_bytes(gpu);
+        let (gpu, cache, entry) = (Arc::clone(gpu), Arc::clone(cache), entry.clone());
+        let build = Box::new(move || {
+            let source =
+                Source { words: &words, entry: &entry, arguments, subgroup_size, measured };
+            let pipeline = Pipeline::compile(&gpu, &cache, &source)?;
+            let needs = if measured { pipeline.needs(&gpu) } else { Needs::default() };
+            Ok((pipeline, needs))
+        });
         Ok(Compiled {
-            spill_bytes: pipeline.spill_bytes,
-            pipeline,
+            build,
+            is_slow: true,
+            spill_bytes,
             reports,
             translated,
             checked,
-            needs,
+            shared_bytes,
         })
     }
 }

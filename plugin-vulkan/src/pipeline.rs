@@ -27,6 +27,31 @@ impl Arguments {
     pub(crate) fn spill(self, gpu: &Gpu) -> bool {
         self.bytes() > gpu.limits().max_push_constants_size as usize
     }
+
+    /// How much upload memory they take then, or 0.
+    pub(crate) fn spill_bytes(self, gpu: &Gpu) -> u64 {
+        if self.spill(gpu) { self.bytes() as u64 } else { 0 }
+    }
+
+    /// How many descriptors and bytes of push constants they take, if the device has as many.
+    pub(crate) fn layout(self, gpu: &Gpu, entry: &str) -> Result<(usize, usize)> {
+        let (Self { buffers, access, .. }, block_bytes, spills) =
+            (self, self.bytes(), self.spill(gpu));
+        let (descriptors, push_bytes) = match (access, spills) {
+            (Access::Addresses, true) => (0, 8),
+            (Access::Addresses, false) => (0, block_bytes),
+            (_, true) => (buffers + 1, 0),
+            (_, false) => (buffers, block_bytes),
+        };
+        let most = gpu.capabilities.max_descriptors() as usize;
+        if descriptors > most {
+            return Err(Error::LimitExceeded(format!(
+                "kernel {entry:?} binds {descriptors} buffers; the device allows {most}. Split the stage."
+            )));
+        }
+
+        Ok((descriptors, push_bytes))
+    }
 }
 
 pub(crate) struct Source<'a> {
@@ -47,8 +72,6 @@ pub(crate) struct Pipeline {
     pub(crate) access: Access,
     /// How much of a launch's scalars the code reads.
     pub(crate) scalar_bytes: usize,
-    /// The size of the arguments if they don't fit the push constants, or 0.
-    pub(crate) spill_bytes: u64,
     /// Lavapipe compiles it only when it first runs.
     pub(crate) is_pending: AtomicBool,
 }
@@ -56,21 +79,8 @@ pub(crate) struct Pipeline {
 impl Pipeline {
     pub(crate) fn compile(gpu: &Arc<Gpu>, cache: &DiskCache, source: &Source) -> Result<Self> {
         let Source { entry, arguments, .. } = *source;
-        let Arguments { buffers, access, scalar_bytes } = arguments;
-        let (block_bytes, spills) = (arguments.bytes(), arguments.spill(gpu));
-        let (descriptors, push_bytes) = match (access, spills) {
-            (Access::Addresses, true) => (0, 8),
-            (Access::Addresses, false) => (0, block_bytes),
-            (_, true) => (buffers + 1, 0),
-            (_, false) => (buffers, block_bytes),
-        };
-        let most = gpu.capabilities.max_descriptors() as usize;
-        if descriptors > most {
-            return Err(Error::LimitExceeded(format!(
-                "kernel {entry:?} binds {descriptors} buffers; the device allows {most}. Split the stage."
-            )));
-        }
-
+        let Arguments { access, scalar_bytes, .. } = arguments;
+        let (descriptors, push_bytes) = arguments.layout(gpu, entry)?;
         let pushes_descriptors = gpu.push_descriptors.is_some()
             && descriptors <= gpu.capabilities.max_push_descriptors as usize;
         let set_layout = (descriptors > 0)
@@ -91,7 +101,6 @@ impl Pipeline {
             device.create_pipeline_layout(&info, callbacks)
         })?;
         let handle = build(gpu, cache, source, *layout)?.named(entry);
-        let spill_bytes = if spills { block_bytes as u64 } else { 0 };
         Ok(Self {
             handle,
             layout,
@@ -99,7 +108,6 @@ impl Pipeline {
             pushes_descriptors,
             access,
             scalar_bytes,
-            spill_bytes,
             is_pending: (gpu.capabilities.properties.device_type == vk::PhysicalDeviceType::CPU)
                 .into(),
         })

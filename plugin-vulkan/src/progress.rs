@@ -1,14 +1,21 @@
 //! Submitting, and telling which batches are complete: by a timeline semaphore, or by fences.
 
-use crate::gpu::{Gpu, Owned, driver_error};
+use crate::gpu::{Gpu, Owned, QueueHandle, driver_error};
 use ash::vk;
-use maar_plugin_core::{Result, Ticket};
+use maar_plugin_core::{Progress, QueueKind, Result, Ticket};
 use parking_lot::Mutex;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) enum Progress {
+pub(crate) struct VulkanProgress {
+    signal: Signal,
+    pub(crate) queue: QueueHandle,
+    pub(crate) kind: QueueKind,
+    pub(crate) gpu: Arc<Gpu>,
+}
+
+enum Signal {
     Timeline(Owned<vk::Semaphore>),
     Fences(Mutex<Fences>),
 }
@@ -17,14 +24,14 @@ pub(crate) enum Progress {
 type Fence = Arc<Owned<vk::Fence>>;
 
 #[derive(Default)]
-pub(crate) struct Fences {
+struct Fences {
     completed: Ticket,
     pending: VecDeque<(Ticket, Fence)>,
     spare: Vec<Fence>,
 }
 
-impl Progress {
-    pub(crate) fn new(gpu: &Arc<Gpu>) -> Result<Self> {
+impl Signal {
+    fn new(gpu: &Arc<Gpu>) -> Result<Self> {
         if !gpu.capabilities.paths.timeline {
             return Ok(Self::Fences(Mutex::default()));
         }
@@ -37,25 +44,29 @@ impl Progress {
         })
         .map(Self::Timeline)
     }
+}
+
+impl VulkanProgress {
+    pub(crate) fn new(gpu: &Arc<Gpu>, kind: QueueKind) -> Result<Self> {
+        let queue = if kind == QueueKind::Main { gpu.queue } else { gpu.transfer_queue };
+        Ok(Self { signal: Signal::new(gpu)?, queue, kind, gpu: Arc::clone(gpu) })
+    }
 
     /// # Safety
-    /// The command buffer is recorded and not pending, and no other thread is using the queue.
-    pub(crate) unsafe fn submit(
-        &self,
-        gpu: &Arc<Gpu>,
-        commands: vk::CommandBuffer,
-        ticket: Ticket,
-    ) -> Result<()> {
-        let (commands, tickets) = ([commands], [ticket]);
+    /// The command buffer is recorded for this queue, and not pending.
+    pub(crate) unsafe fn submit(&self, commands: vk::CommandBuffer, ticket: Ticket) -> Result<()> {
+        let (gpu, commands, tickets) = (&self.gpu, [commands], [ticket]);
         let info = vk::SubmitInfo::default().command_buffers(&commands);
         let submit = |info, fence| {
-            // SAFETY: the caller's promise.
-            gpu.call("vkQueueSubmit", |device| unsafe {
-                device.queue_submit(gpu.queue, &[info], fence)
+            gpu.call("vkQueueSubmit", |device| {
+                // SAFETY: the command buffer is ready, and the queue is ours.
+                gpu.with_queue(self.queue, |queue| unsafe {
+                    device.queue_submit(queue, &[info], fence)
+                })
             })
         };
-        match self {
-            Self::Timeline(semaphore) => {
+        match &self.signal {
+            Signal::Timeline(semaphore) => {
                 let mut values =
                     vk::TimelineSemaphoreSubmitInfo::default().signal_semaphore_values(&tickets);
                 submit(
@@ -63,7 +74,7 @@ impl Progress {
                     vk::Fence::null(),
                 )
             }
-            Self::Fences(fences) => {
+            Signal::Fences(fences) => {
                 let fence = fences.lock().unsignalled(gpu)?;
                 submit(info, **fence)?;
                 fences.lock().pending.push_back((ticket, fence));
@@ -71,27 +82,31 @@ impl Progress {
             }
         }
     }
+}
 
+impl Progress for VulkanProgress {
     /// Not counted among the driver's calls, since how often a wait polls is a matter of timing.
-    pub(crate) fn poll(&self, gpu: &Gpu) -> Result<Ticket> {
-        match self {
-            Self::Timeline(semaphore) => {
+    fn poll(&self) -> Result<Ticket> {
+        let gpu = &self.gpu;
+        match &self.signal {
+            Signal::Timeline(semaphore) => {
                 // SAFETY: the semaphore is a timeline.
                 unsafe { gpu.device.get_semaphore_counter_value(**semaphore) }
                     .map_err(|result| driver_error("vkGetSemaphoreCounterValue", result))
             }
-            Self::Fences(fences) => fences.lock().poll(gpu),
+            Signal::Fences(fences) => fences.lock().poll(gpu),
         }
     }
 
-    pub(crate) fn wait(&self, gpu: &Gpu, ticket: Ticket, timeout: Duration) -> Result<bool> {
+    fn wait(&self, ticket: Ticket, timeout: Duration) -> Result<bool> {
+        let gpu = &self.gpu;
         let timeout = u64::try_from(timeout.as_nanos()).unwrap_or(u64::MAX);
         let in_time = |outcome| match outcome {
             Err(vk::Result::TIMEOUT) => Ok(false),
             outcome => outcome.map(|()| true),
         };
-        match self {
-            Self::Timeline(semaphore) => {
+        match &self.signal {
+            Signal::Timeline(semaphore) => {
                 let tickets = [ticket];
                 let info = vk::SemaphoreWaitInfo::default()
                     .semaphores(std::slice::from_ref(semaphore))
@@ -101,7 +116,7 @@ impl Progress {
                     in_time(unsafe { device.wait_semaphores(&info, timeout) })
                 })
             }
-            Self::Fences(fences) => {
+            Signal::Fences(fences) => {
                 let pending = fences.lock().pending.iter().find(|(t, _)| *t == ticket).cloned();
                 let Some((_, fence)) = pending else { return Ok(true) };
                 let done = gpu.call("vkWaitForFences", |device| {

@@ -3,26 +3,32 @@
 //! Programs repeat themselves, and recording costs more than all the rest of a launch.
 
 use crate::backend::VulkanDevice;
-use crate::copy::Copier;
+use crate::copy::Copies;
 use crate::descriptors::DescriptorPools;
 use crate::encode::Encoder;
 use crate::gpu::{Gpu, Owned};
-use crate::progress::Progress;
+use crate::progress::VulkanProgress;
 use crate::timestamps::{Anchor, Queries};
 use ash::vk;
-use maar_plugin_core::{Batch, Repeats, Result, Submission, Submitted, Ticket};
+use maar_plugin_core::{Batch, Queue, Repeats, Result, Sighting, Submission, Submitted, Ticket};
 use std::ops::Range;
 use std::sync::Arc;
 
-/// With this many command buffers, a new recording replaces the one unused for longest.
-const MOST_SLOTS: usize = 128;
+/// Keeping a recording costs little more than making it, so a batch's second coming is enough.
+const SIGHTINGS: u8 = 2;
+const MOST_KEPT: usize = 128;
 
-pub(crate) struct Queue {
+pub(crate) struct VulkanQueue {
+    /// For each batch that repeats, as many recordings as have been in flight at once.
+    kept: Repeats<Batch, Vec<Slot>>,
+    /// The epoch of the resources that those name.
+    epoch: u64,
+    /// The other slots, which are free once their batches are complete.
     slots: Vec<Slot>,
-    repeats: Repeats,
-    copier: Copier,
+    copies: Copies,
     arguments: Vec<u8>,
     anchor: Option<Anchor>,
+    progress: Arc<VulkanProgress>,
 }
 
 struct Slot {
@@ -32,83 +38,90 @@ struct Slot {
     queries: Option<Queries>,
     /// The last batch that it was submitted for.
     ticket: Ticket,
-    /// The hash of `batch` and the epoch of its resources, if the recording can serve again.
-    kept: Option<(u64, u64)>,
-    batch: Batch,
     copy_regions: u64,
 }
 
-impl Queue {
-    pub(crate) fn new(copier: Copier) -> Self {
+impl Queue<VulkanDevice> for VulkanQueue {
+    fn submit(&mut self, submission: Submission<VulkanDevice>) -> Result<Submitted> {
+        let Submission { ticket, batch, retired, .. } = submission;
+        if std::mem::replace(&mut self.epoch, submission.resources.epoch()) != self.epoch {
+            self.slots.extend(self.kept.clear().flatten());
+        }
+        let may_reuse = self.progress.gpu.capabilities.paths.reuse && submission.log.is_none();
+        let sighting = match may_reuse && batch.is_repeatable() {
+            true => self.kept.see(batch, 1, |gone| self.slots.extend(gone)),
+            false => Sighting::Rare,
+        };
+        if let Sighting::Kept(hash) = sighting
+            && let Some(slot) =
+                self.kept.get(hash).into_iter().flatten().find(|slot| slot.ticket <= retired)
+        {
+            return slot.submit(&self.progress, ticket, true);
+        }
+        let mut slot = match self.slots.iter().position(|slot| slot.ticket <= retired) {
+            Some(index) => self.slots.swap_remove(index),
+            None => Slot::new(&self.progress)?,
+        };
+        let recorded = self.record(&mut slot, submission, sighting != Sighting::Rare);
+        let outcome = recorded.and_then(|()| slot.submit(&self.progress, ticket, false));
+        match sighting {
+            Sighting::Kept(hash)
+                if outcome.is_ok()
+                    && let Some(slots) = self.kept.get(hash) =>
+            {
+                slots.push(slot)
+            }
+            Sighting::WorthKeeping(hash) if outcome.is_ok() => {
+                self.kept.keep(hash, batch.clone(), 1, vec![slot])
+            }
+            _ => self.slots.push(slot),
+        }
+        outcome
+    }
+
+    fn timings(&mut self, ticket: Ticket, batch: &Batch) -> Result<Vec<Range<u64>>> {
+        let queries = self
+            .slots
+            .iter()
+            .find(|slot| slot.ticket == ticket)
+            .and_then(|slot| slot.queries.as_ref());
+        Queries::read(queries, &self.progress.gpu, batch, &mut self.anchor)
+    }
+
+    fn trim(&mut self, retired: Ticket) {
+        self.slots.extend(self.kept.clear().flatten());
+        self.slots.retain(|slot| slot.ticket > retired);
+    }
+}
+
+impl VulkanQueue {
+    pub(crate) fn new(progress: &Arc<VulkanProgress>, copies: Copies) -> Self {
         Self {
+            kept: Repeats::new(SIGHTINGS, MOST_KEPT, MOST_KEPT),
+            epoch: 0,
             slots: Vec::new(),
-            repeats: Repeats::default(),
-            copier,
+            copies,
             arguments: Vec::new(),
             anchor: None,
+            progress: Arc::clone(progress),
         }
     }
 
-    pub(crate) fn submit(
-        &mut self,
-        gpu: &Arc<Gpu>,
-        progress: &Progress,
-        submission: Submission<VulkanDevice>,
-    ) -> Result<Submitted> {
-        let Submission { ticket, batch, retired, .. } = submission;
-        let epoch = submission.resources.epoch();
-        let may_reuse = gpu.capabilities.paths.reuse && submission.log.is_none();
-        let sighting = may_reuse.then(|| self.repeats.see(batch)).flatten();
-        let key = sighting.as_ref().map(|sighting| (sighting.hash, epoch));
-        let holds_it =
-            |slot: &Slot| slot.kept == key && slot.ticket <= retired && slot.batch == *batch;
-        let found = key.and_then(|_| self.slots.iter().position(holds_it));
-        let index = match found {
-            Some(index) => index,
-            None => {
-                let index = self.vacate(gpu, retired, epoch)?;
-                let keep = key.filter(|_| sighting.is_some_and(|sighting| sighting.again));
-                self.record(gpu, index, submission, keep)?;
-                index
-            }
-        };
-        let slot = &mut self.slots[index];
-        // SAFETY: the buffer is recorded and idle, and the core submits from one thread at a time.
-        unsafe { progress.submit(gpu, slot.buffer, ticket) }?;
-        slot.ticket = ticket;
-        Ok(Submitted { reused: found.is_some(), copy_regions: slot.copy_regions })
-    }
-
-    /// Finds an idle slot to record into.
-    fn vacate(&mut self, gpu: &Arc<Gpu>, retired: Ticket, epoch: u64) -> Result<usize> {
-        let useful = |slot: &Slot| slot.kept.is_some_and(|(_, kept_in)| kept_in == epoch);
-        let idle = self.slots.iter().enumerate().filter(|(_, slot)| slot.ticket <= retired);
-        match idle.min_by_key(|(_, slot)| useful(slot).then_some(slot.ticket)) {
-            Some((index, slot)) if !useful(slot) || self.slots.len() >= MOST_SLOTS => Ok(index),
-            _ => {
-                self.slots.push(Slot::new(gpu)?);
-                Ok(self.slots.len() - 1)
-            }
-        }
-    }
-
+    /// The slot is idle.
     fn record(
         &mut self,
-        gpu: &Arc<Gpu>,
-        index: usize,
+        slot: &mut Slot,
         submission: Submission<VulkanDevice>,
-        keep: Option<(u64, u64)>,
+        keep: bool,
     ) -> Result<()> {
-        let Submission { batch, resources, log, .. } = submission;
-        let slot = &mut self.slots[index];
-        slot.kept = None;
+        let (Submission { batch, resources, log, .. }, gpu) = (submission, &self.progress.gpu);
         // SAFETY: the slot is idle.
         gpu.call("vkResetCommandPool", |device| unsafe {
             device.reset_command_pool(*slot.pool, Default::default())
         })?;
         slot.descriptors.reset(gpu)?;
         let mut info = vk::CommandBufferBeginInfo::default();
-        if keep.is_none() {
+        if !keep {
             info.flags = vk::CommandBufferUsageFlags::ONE_TIME_SUBMIT;
         }
         // SAFETY: the buffer was just reset.
@@ -118,6 +131,7 @@ impl Queue {
         slot.queries = Queries::prepare(gpu, batch, slot.buffer)?;
         let mut encoder = Encoder {
             gpu,
+            queue: self.progress.kind,
             buffer: slot.buffer,
             resources,
             descriptors: &mut slot.descriptors,
@@ -125,57 +139,47 @@ impl Queue {
             log,
             bound: vk::Pipeline::null(),
         };
-        slot.copy_regions = encoder.batch(
-            batch,
-            &mut self.copier,
-            slot.queries.as_ref().map(|queries| *queries.pool),
-        )?;
+        let queries = slot.queries.as_ref().map(|queries| *queries.pool);
+        slot.copy_regions = encoder.batch(batch, &mut self.copies, queries)?;
         // SAFETY: the buffer is recording.
-        gpu.call("vkEndCommandBuffer", |device| unsafe { device.end_command_buffer(slot.buffer) })?;
-        if keep.is_some() {
-            slot.batch.copy_from(batch);
-            slot.kept = keep;
-        }
-        Ok(())
-    }
-
-    pub(crate) fn timings(
-        &mut self,
-        gpu: &Gpu,
-        ticket: Ticket,
-        batch: &Batch,
-    ) -> Result<Vec<Range<u64>>> {
-        let slot = self.slots.iter().find(|slot| slot.ticket == ticket);
-        Queries::read(slot.and_then(|slot| slot.queries.as_ref()), gpu, batch, &mut self.anchor)
-    }
-
-    pub(crate) fn trim(&mut self, retired: Ticket) {
-        self.slots.retain(|slot| slot.ticket > retired);
+        gpu.call("vkEndCommandBuffer", |device| unsafe { device.end_command_buffer(slot.buffer) })
     }
 }
 
 impl Slot {
-    fn new(gpu: &Arc<Gpu>) -> Result<Self> {
-        let (pool, buffer) = command_buffer(gpu)?;
+    fn new(progress: &VulkanProgress) -> Result<Self> {
+        let (pool, buffer) = command_buffer(&progress.gpu, progress.queue.family)?;
         Ok(Self {
             pool,
             buffer,
             descriptors: DescriptorPools::default(),
             queries: None,
             ticket: 0,
-            kept: None,
-            batch: Batch::default(),
             copy_regions: 0,
         })
+    }
+
+    /// It is recorded and idle.
+    fn submit(
+        &mut self,
+        progress: &VulkanProgress,
+        ticket: Ticket,
+        reused: bool,
+    ) -> Result<Submitted> {
+        // SAFETY: the buffer is recorded and idle, and its pool is for this queue.
+        unsafe { progress.submit(self.buffer, ticket) }?;
+        self.ticket = ticket;
+        Ok(Submitted { reused, copy_regions: self.copy_regions })
     }
 }
 
 /// A new pool, and its one command buffer.
 pub(crate) fn command_buffer(
     gpu: &Arc<Gpu>,
+    family: u32,
 ) -> Result<(Owned<vk::CommandPool>, vk::CommandBuffer)> {
-    let info = vk::CommandPoolCreateInfo::default().queue_family_index(gpu.family);
-    // SAFETY: the family is the queue's.
+    let info = vk::CommandPoolCreateInfo::default().queue_family_index(family);
+    // SAFETY: the device has a queue of that family.
     let pool = gpu.create_object("vkCreateCommandPool", |device, callbacks| unsafe {
         device.create_command_pool(&info, callbacks)
     })?;

@@ -20,7 +20,7 @@ pub(crate) struct Anchor {
 }
 
 fn valid_bits(gpu: &Gpu) -> u32 {
-    gpu.capabilities.families[gpu.family as usize].timestamp_valid_bits
+    gpu.capabilities.families[gpu.queue.family as usize].timestamp_valid_bits
 }
 
 impl Queries {

@@ -2,11 +2,11 @@
 //!
 //! Such a launch gets a record, runs, and is waited for, so that its own call tells what it found.
 
-use super::launch::{Launch, Part};
-use super::memory::Buffer;
+use super::launch::Part;
 use super::{Device, State};
 use crate::abi::{MaarBuffer, Region};
-use crate::written::Written;
+use crate::kernels::Launch;
+use crate::memory::{Buffer, Written};
 use crate::{Backend, Error, Result};
 use maar_kernels::instrument::{self, FINDING_WORDS, Window};
 use std::ops::Range;
@@ -79,21 +79,23 @@ impl<B: Backend> Device<B> {
         workgroup: [u32; 3],
         first_group: [u32; 3],
     ) -> Result<Record> {
-        let signature = std::sync::Arc::clone(&state.kernels.get(launch.kernel)?.signature);
+        let signature = std::sync::Arc::clone(state.kernels.signature(launch.kernel)?);
         let mut words = vec![0; instrument::Launch::header_words(launch.bindings.len())];
         let (mut windows, mut bitmaps, mut placed) =
             (Vec::new(), Vec::new(), Vec::<(usize, Range<usize>)>::new());
         for (binding, parameter) in launch.bindings.iter().zip(&signature.buffers) {
             let buffer @ Buffer { allocation: index, place } =
-                *state.buffers.get(binding.buffer)?;
+                *state.memory.buffers.get(binding.buffer)?;
             let mut uses = signature.interface.iter().flat_map(|interface| &interface.buffers);
             // The checks don't see what such a pointer reaches.
             if uses.any(|used| used.binding == parameter.binding && used.writes && !used.any_origin)
             {
-                state.note_written(buffer, &Region::contiguous(0, place.start, place.bytes()));
+                state
+                    .memory
+                    .note_written(buffer, &Region::contiguous(0, place.start, place.bytes()));
             }
-            let start = place.start & !(self.backend.description().binding_alignment - 1);
-            let allocation = &state.allocations[index];
+            let start = place.start & !(self.description().binding_alignment - 1);
+            let allocation = &state.memory.allocations[index];
             let matters = |written: &&Written| {
                 !allocation.shared && (parameter.writes || !written.is_complete())
             };
@@ -105,7 +107,7 @@ impl<B: Backend> Device<B> {
                     words.len() - written.words.len()..words.len()
                 });
                 bitmaps.extend(parameter.writes.then(|| (binding.buffer, range.clone())));
-                32 * range.start as u64 + start - allocation.block.place.start
+                32 * range.start as u64 + start - allocation.start()
             });
             let [low, high, origin] = [place.start, place.end, place.start + binding.origin]
                 .map(|at| (at - start) as u32);
@@ -126,7 +128,9 @@ impl<B: Backend> Device<B> {
 
 impl<B: Backend> State<B> {
     fn written(&mut self, buffer: MaarBuffer) -> Option<&mut Written> {
-        self.allocations[self.buffers.get(buffer).ok()?.allocation].written.as_deref_mut()
+        self.memory.allocations[self.memory.buffers.get(buffer).ok()?.allocation]
+            .written
+            .as_deref_mut()
     }
 
     /// Takes in a record that has come back.
@@ -159,53 +163,5 @@ impl<B: Backend> State<B> {
                 .for_each(|target| target.cause = cause.clone().or(Some(own.clone())));
         }
         Ok(())
-    }
-
-    /// The region's target is in the buffer's memory.
-    #[inline]
-    pub(super) fn note_written(&mut self, target: Buffer, region: &Region) {
-        let allocation = &mut self.allocations[target.allocation];
-        let Some(written) = &mut allocation.written else { return };
-        for start in region.rows().map(|(_, to)| to as u64 - allocation.block.place.start) {
-            written.set(start..start + region.row_bytes, true);
-        }
-    }
-
-    /// What was unwritten in the source becomes so in a target that is followed too.
-    #[inline]
-    pub(super) fn note_copied(&mut self, source: Buffer, target: Buffer, region: &Region) {
-        let from = &self.allocations[source.allocation];
-        let (known, source_start) =
-            (from.written.clone().filter(|_| !from.shared), from.block.place.start);
-        self.note_written(target, region);
-        let to = &mut self.allocations[target.allocation];
-        let Some((known, written)) = known.zip(to.written.as_mut()) else { return };
-        for (from, row) in region.rows() {
-            let (from, row) = (from as u64 - source_start, row as u64 - to.block.place.start);
-            for gap in known.gaps(from..from + region.row_bytes) {
-                written.set(gap.start - from + row..gap.end - from + row, false);
-            }
-        }
-        written.cause = written.cause.take().or(known.cause);
-    }
-
-    /// Fails, once, a read of what a kernel may have computed from unwritten memory.
-    #[inline]
-    pub(super) fn check_read(&mut self, source: MaarBuffer, region: &Region) -> Result<()> {
-        let Some(allocation) =
-            self.buffers.get(source).ok().map(|b| &mut self.allocations[b.allocation])
-        else {
-            return Ok(());
-        };
-        let Some(written) = allocation.written.as_mut().filter(|written| written.cause.is_some())
-        else {
-            return Ok(());
-        };
-        let mut rows = region.rows().map(|(from, _)| from as u64 - allocation.block.place.start);
-        let has_gap =
-            rows.any(|start| written.gaps(start..start + region.row_bytes).next().is_some());
-        written.cause.take_if(|_| has_gap).map_or(Ok(()), |cause| {
-            Err(Error::KernelFault(format!("what is read may be garbage, because {cause}")))
-        })
     }
 }

@@ -1,56 +1,83 @@
 //! The routes from a buffer to the host, the fastest first.
 
-use super::memory::Buffer;
-use super::{Device, Locked};
+use super::{Device, State};
 use crate::abi::Region;
-use crate::scheduler::Cause;
-use crate::staging::{CHUNK_BYTES, Chunk, SMALL_BYTES};
-use crate::{Backend, Mapping, MemoryKind, Result};
+use crate::command::Cause;
+use crate::memory::{Buffer, CHUNK_BYTES, Chunk, SMALL_BYTES};
+use crate::schedule::{Access, Attempt, Goal};
+use crate::{Backend, Mapping, MemoryKind, Result, Ticket};
 use smallvec::SmallVec;
 
 /// Chunks that a download keeps the device filling while the CPU empties one.
 const READ_AHEAD: usize = 3;
+
+/// A chunk that the device is filling with a piece of the region.
+struct Filling {
+    chunk: Chunk,
+    mapping: Mapping,
+    piece: Region,
+    /// Its batch, if that is on the transfer queue.
+    detour: Option<Ticket>,
+}
+
+impl Filling {
+    fn goal(&self) -> Goal {
+        Goal::Access(Access {
+            place: self.chunk.place(),
+            writes: false,
+            level: self.chunk.last_use,
+        })
+    }
+}
 
 impl<B: Backend> Device<B> {
     /// # Safety
     /// The region's rows are writable from `target`, and lie in `source`, which is held.
     pub(super) unsafe fn download(
         &self,
-        state: &mut Locked<B>,
         source: Buffer,
         target: *mut u8,
         region: &Region,
     ) -> Result<()> {
-        self.backend.admit_host_copy()?;
-        let from = source.place.memory;
-        // A device may rewrite the rest of a word, which another host thread could be writing.
-        if let Some((host, offset)) = state.registered(target, region.target_span())
-            && (region.dimensions.is_empty() || region.is_word_aligned() && offset % 4 == 0)
-        {
-            let region = Region { target_offset: region.target_offset + offset, ..region.clone() };
-            let shared = state.touch(source.allocation, false);
-            state.record_copy(from, host, region, shared);
-            return self.finish_host_copy(state);
-        }
-
-        if self.backend.description().unified
-            && !state.allocations[source.allocation].shared
-            && let Some(mapping) = self.mapping(from)
-        {
-            if state.allocations[source.allocation].needs_zeros {
-                state.touch(source.allocation, true);
+        self.context.backend.admit_host_copy()?;
+        let (from, state) = (source.place.memory, self.lock()?);
+        if state.memory.allocations[source.allocation].needs_zeros {
+            drop(state);
+            for (_, row) in region.rows() {
+                // SAFETY: the rows are writable.
+                unsafe { target.offset(row as isize).write_bytes(0, region.row_bytes as usize) };
             }
-            let last_write = state.allocations[source.allocation].last_write;
-            self.finish(state, last_write, Cause::Read)?;
-            // SAFETY: the device has finished writing the buffer, and the caller's promise.
-            unsafe { self.host_copy(state, "download", region, mapping.as_ptr(), target) };
             return Ok(());
         }
 
+        // A device may rewrite the rest of a word, which another host thread could be writing.
+        if let Some((host, offset)) = state.memory.registered(target, region.target_span())
+            && (region.dimensions.is_empty() || region.is_word_aligned() && offset % 4 == 0)
+        {
+            drop(state);
+            let region = Region { target_offset: region.target_offset + offset, ..region.clone() };
+            return self.copy_registered(source.used(false), [from, host], &region);
+        }
+
+        if self.description().unified
+            && let goal @ Goal::Access(_) =
+                state.memory.goal(&state.schedule, source.used(false), from, region)
+            && let Some(mapping) = self.context.mapping(from)
+        {
+            drop(self.finish(state, goal, Cause::Read)?);
+            // SAFETY: the rows are writable, and the device has finished writing the source.
+            unsafe { self.host_copy("download", region, mapping.as_ptr(), target) };
+            return Ok(());
+        }
+
+        drop(state);
         let mut filling = SmallVec::new();
-        // SAFETY: the caller's promise.
-        let outcome = unsafe { self.download_staged(state, source, target, region, &mut filling) };
-        filling.into_iter().for_each(|(chunk, _, _)| state.chunks.give_back(chunk));
+        // SAFETY: the rows are writable, and the source is held.
+        let outcome = unsafe { self.download_staged(source, target, region, &mut filling) };
+        for Filling { chunk, detour, .. } in filling {
+            _ = detour.map(|ticket| self.finish_detour(ticket));
+            self.state.lock().memory.return_chunk(chunk);
+        }
         outcome
     }
 
@@ -58,35 +85,60 @@ impl<B: Backend> Device<B> {
     /// As for `download`.
     unsafe fn download_staged(
         &self,
-        state: &mut Locked<B>,
         source: Buffer,
         target: *mut u8,
         region: &Region,
-        filling: &mut SmallVec<[(Chunk, Mapping, Region); READ_AHEAD]>,
+        filling: &mut SmallVec<[Filling; READ_AHEAD]>,
     ) -> Result<()> {
         let chunk_bytes = if region.bytes() <= SMALL_BYTES { SMALL_BYTES } else { CHUNK_BYTES };
-        let mut pieces = region.pieces(chunk_bytes);
+        let mut pieces = region.pieces(chunk_bytes).peekable();
         loop {
             while filling.len() < READ_AHEAD
                 && let Some(piece) = pieces.next()
             {
-                let (mut chunk, mapping) =
-                    self.borrow_chunk(state, MemoryKind::Readback, chunk_bytes)?;
-                let shared = state.touch(source.allocation, false);
-                state.record_copy(source.place.memory, chunk.memory, piece.gathering(0), shared);
-                chunk.last_use = state.scheduler.open_ticket();
-                filling.push((chunk, mapping, piece));
-                self.submit(state, Cause::Read)?;
+                let started =
+                    self.attempt(|state| self.start_piece(state, source, &piece, chunk_bytes))?;
+                let (goal, is_recorded) = (started.goal(), started.detour.is_none());
+                filling.push(started);
+                // A piece that stands alone is sent by its wait.
+                if is_recorded && (filling.len() > 1 || pieces.peek().is_some()) {
+                    drop(self.send(self.lock()?, goal, false, Cause::Read, None)?);
+                }
             }
-            let Some((chunk, mapping, piece)) = filling.first() else { return Ok(()) };
-            self.finish(state, chunk.last_use, Cause::Read)?;
-            self.backend.invalidate(self.resources.read().memory(chunk.memory))?;
-            // SAFETY: the chunk is ours and filled, and the caller's promise.
-            unsafe {
-                self.host_copy(state, "download", &piece.scattering(0), mapping.as_ptr(), target)
+            let Some(first @ Filling { chunk, mapping, piece, detour }) = filling.first() else {
+                return Ok(());
             };
-            state.chunks.give_back(*chunk);
+            match *detour {
+                Some(ticket) => self.finish_detour(ticket)?,
+                None => drop(self.finish(self.lock()?, first.goal(), Cause::Read)?),
+            }
+            self.context.backend.invalidate(self.context.resources.read().memory(chunk.memory))?;
+            // SAFETY: the rows are writable, and the chunk is ours and filled.
+            unsafe { self.host_copy("download", &piece.scattering(0), mapping.as_ptr(), target) };
+            self.state.lock().memory.return_chunk(Chunk { last_use: 0, ..*chunk });
             filling.remove(0);
         }
+    }
+
+    fn start_piece(
+        &self,
+        state: &mut State<B>,
+        source: Buffer,
+        piece: &Region,
+        bytes: u64,
+    ) -> Attempt<Filling> {
+        let (from, used) = (source.place.memory, source.used(false));
+        let goal = state.memory.goal(&state.schedule, used, from, piece);
+        let is_detour = self.takes_detour(state, goal, piece)?;
+        let (mut chunk, mapping) = self.borrow_chunk(state, MemoryKind::Readback, bytes)?;
+        let (ends, gathered, mut detour) = ([from, chunk.memory], piece.gathering(0), None);
+        if is_detour {
+            let started = self.start_detour(state, ends, &gathered);
+            detour = Some(started.inspect_err(|_| state.memory.return_chunk(chunk))?);
+        } else {
+            chunk.last_use =
+                state.memory.record_copy(&mut state.schedule, &[used], ends, &gathered);
+        }
+        Ok(Filling { chunk, mapping, piece: piece.clone(), detour })
     }
 }

@@ -1,31 +1,18 @@
-//! Programs, kernels and launches.
+//! The calls on programs and kernels.
 
-use super::memory::Buffer;
-use super::submit::Garbage;
-use super::{Device, Locked, State};
-use crate::abi::{MaarBinding, MaarBuffer, MaarKernel, MaarParameter, MaarProgram};
+use super::{Device, State};
+use crate::abi::{MaarBuffer, MaarKernel, MaarParameter, MaarProgram};
+use crate::backend::PipelineSlot;
+use crate::kernels::{Launch, Pipeline};
+use crate::memory::{Buffer, Memory, Use};
+use crate::schedule::{Attempt, Work};
 use crate::{
-    Backend, Bound, Code, Compiled, Dispatch, Error, Geometry, PipelineId, Place, Result, Signature,
+    Backend, Bound, Code, Command, Compiled, Dispatch, Error, Geometry, Place, Result, Signature,
 };
-use parking_lot::MutexGuard;
-use smallvec::SmallVec;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-/// A kernel keeps this many pipelines, and drops the one unused for longest.
-const MOST_PIPELINES: usize = 64;
 /// A grid is split into at most this many dispatches, which is enough for any that CUDA takes.
 const MOST_PARTS: u32 = 1 << 16;
-
-#[derive(Clone, Copy)]
-pub(crate) struct Launch<'a> {
-    pub(crate) kernel: MaarKernel,
-    pub(crate) bindings: &'a [MaarBinding],
-    pub(crate) scalars: &'a [u8],
-    pub(crate) constants: &'a [u32],
-    pub(crate) grid: [u32; 3],
-    pub(crate) workgroup: [u32; 3],
-    pub(crate) shared_bytes: u32,
-}
 
 /// One dispatch of a launch that is split.
 #[derive(Clone, Copy)]
@@ -34,51 +21,36 @@ pub(super) struct Part<'a> {
     scalars: &'a [u8],
 }
 
-pub(super) struct Program<B: Backend> {
-    loaded: Arc<(Code, B::Program)>,
-    kernels: Vec<MaarKernel>,
+/// Scratch space for a launch's bindings, and the allocations that they are in.
+#[derive(Default)]
+pub(super) struct Arguments {
+    bound: Vec<Bound>,
+    uses: Vec<Use>,
 }
 
-type Constants = SmallVec<[u32; 8]>;
-
-pub(super) struct Kernel<B: Backend> {
-    pub(super) signature: Arc<Signature>,
-    inner: Arc<B::Kernel>,
-    /// The latest used comes first.
-    pipelines: Vec<(B::Variant, Constants, Pipeline)>,
-    /// Whether an injected fault spoils its result.
-    wrong: bool,
-}
-
-#[derive(Clone, Copy)]
-struct Pipeline {
-    id: PipelineId,
-    /// For SPIR-V, where the code decides it.
-    workgroup: Option<[u32; 3]>,
-    spill_bytes: u64,
-    reports: bool,
-    checked: Option<u32>,
+/// What is left of a launch when the lock is released.
+enum Rest<B: Backend> {
+    Nothing,
+    Compile(B::Variant),
+    /// The error is for a grid that is too large even so.
+    Split(Error),
+    Check {
+        workgroup: [u32; 3],
+        shadow_words: u32,
+    },
 }
 
 impl<B: Backend> Device<B> {
     pub(crate) fn create_program(&self, format: u32, bytes: &[u8]) -> Result<MaarProgram> {
-        self.lock()?.programs.check_room()?;
-        let code = Code::new(format, bytes, self.backend.description())?;
-        let program = self.backend.load(&code)?;
-        Ok(self
-            .lock()?
-            .programs
-            .insert(Program { loaded: Arc::new((code, program)), kernels: Vec::new() }))
+        drop(self.lock()?);
+        let code = Code::new(format, bytes, self.description())?;
+        let program = self.context.backend.load(&code)?;
+        self.lock()?.kernels.add_program(code, program)
     }
 
     pub(crate) fn destroy_program(&self, program: MaarProgram) -> Result<()> {
-        let mut state = self.state.lock();
-        for kernel in state.programs.remove(program)?.kernels {
-            for (_, _, pipeline) in state.kernels.remove(kernel)?.pipelines {
-                state.discard_pipeline(pipeline);
-            }
-        }
-        Ok(())
+        let state = &mut *self.state.lock();
+        state.kernels.remove_program(&state.schedule, program)
     }
 
     pub(crate) fn create_kernel(
@@ -87,18 +59,10 @@ impl<B: Backend> Device<B> {
         name: &str,
         parameters: &[MaarParameter],
     ) -> Result<MaarKernel> {
-        let loaded = Arc::clone(&self.lock()?.programs.get(program)?.loaded);
-        let signature =
-            Arc::new(Signature::new(&loaded.0, name, parameters, self.backend.description())?);
-        let inner = Arc::new(self.backend.kernel(&loaded.1, &signature)?);
-        let wrong = self.faults.wrong_kernel.as_ref().is_some_and(|part| name.contains(part));
-        let state = &mut *self.lock()?;
-        state.kernels.check_room()?;
-        let program = state.programs.get_mut(program)?;
-        let kernel =
-            state.kernels.insert(Kernel { signature, inner, pipelines: Vec::new(), wrong });
-        program.kernels.push(kernel);
-        Ok(kernel)
+        let loaded = self.lock()?.kernels.program(program)?;
+        let signature = Signature::new(&loaded.0, name, parameters, self.description())?;
+        let inner = self.context.backend.kernel(&loaded.1, &signature)?;
+        self.lock()?.kernels.add_kernel(program, signature, inner)
     }
 
     #[inline]
@@ -109,7 +73,7 @@ impl<B: Backend> Device<B> {
     /// Runs a translated kernel's grid in parts that the device takes.
     #[cold]
     fn run_split(&self, launch: &Launch, refusal: Error) -> Result<()> {
-        let limits = self.backend.description().limits.grid;
+        let limits = self.description().limits.grid;
         let counts = [0, 1, 2].map(|axis| launch.grid[axis].div_ceil(limits[axis]));
         let parts = counts.iter().try_fold(1u32, |parts, &count| parts.checked_mul(count));
         if parts.is_none_or(|parts| parts > MOST_PARTS)
@@ -143,163 +107,160 @@ impl<B: Backend> Device<B> {
         part: Option<Part>,
         record: Option<MaarBuffer>,
     ) -> Result<()> {
-        let mut state = self.lock_to_record()?;
-        // Compiling and waiting release the lock, after which all is looked up afresh.
-        let (pipeline, wrong, spill) = loop {
-            state.bind(launch)?;
-            if launch.grid.contains(&0) {
-                return Ok(());
+        loop {
+            match self.attempt(|state| self.record_launch(state, launch, part, record))? {
+                Rest::Nothing => return Ok(()),
+                Rest::Compile(variant) => self.compile(launch, variant)?,
+                Rest::Split(refusal) => return self.run_split(launch, refusal),
+                Rest::Check { workgroup, shadow_words } => {
+                    return self.run_checked(launch, part, workgroup, shadow_words);
+                }
             }
-            let State { kernels, bound, .. } = &mut *state;
-            let kernel = kernels.get_mut(launch.kernel)?;
-            let (signature, device) = (&kernel.signature, self.backend.description());
-            if let Err(refusal) = signature.check_grid(launch.grid, device) {
-                let splits = signature.ptx.is_some();
-                drop(state);
-                return if splits { self.run_split(launch, refusal) } else { Err(refusal) };
-            }
-            let Launch { workgroup, shared_bytes, .. } = *launch;
-            if signature.interface.is_none() {
-                signature.check_workgroup(workgroup, shared_bytes.into(), device)?;
-            }
-            let geometry = Geometry { workgroup, shared_bytes, split: part.is_some() };
-            let variant = self.backend.variant(&kernel.inner, signature, bound, &geometry)?;
-            let Some(pipeline) = kernel.pipeline(variant, launch.constants) else {
-                self.compile(&mut state, launch, variant)?;
-                continue;
+        }
+    }
+
+    #[inline]
+    fn record_launch(
+        &self,
+        state: &mut State<B>,
+        launch: &Launch,
+        part: Option<Part>,
+        record: Option<MaarBuffer>,
+    ) -> Attempt<Rest<B>> {
+        let State { kernels, memory, schedule, reports, arguments, .. } = state;
+        let (backend, device) = (&self.context.backend, self.description());
+        let kernel = kernels.kernel(launch.kernel)?;
+        arguments.bind(memory, &kernel.signature, launch)?;
+        if launch.grid.contains(&0) {
+            return Ok(Rest::Nothing);
+        }
+        if let Err(refusal) = kernel.signature.check_grid(launch.grid, device) {
+            return if kernel.signature.ptx.is_some() {
+                Ok(Rest::Split(refusal))
+            } else {
+                Err(refusal.into())
             };
-            if pipeline.workgroup.is_none() {
-                self.backend.admit(&kernel.inner, &kernel.signature, workgroup, shared_bytes)?;
-            }
-            if let (Some(shadow_words), None) = (pipeline.checked, record) {
-                drop(state);
-                return self.run_checked(
-                    launch,
-                    part,
-                    pipeline.workgroup.unwrap_or(workgroup),
-                    shadow_words,
-                );
-            }
-            let wrong = kernel.wrong;
-            if pipeline.spill_bytes == 0 {
-                break (pipeline, wrong, None);
-            }
-            if let Some(spill) = self.take_from_ring(&mut state, pipeline.spill_bytes)? {
-                break (pipeline, wrong, Some(spill));
-            }
-        };
-
-        let state = &mut *state;
-        if pipeline.reports {
-            let signature = Arc::clone(&state.kernels.get(launch.kernel)?.signature);
-            let report = self.watch(state, signature)?;
-            state.bound.push(report);
         }
+        let Launch { grid, mut workgroup, mut shared_bytes, .. } = *launch;
+        if kernel.signature.interface.is_none() {
+            kernel.signature.check_workgroup(workgroup, shared_bytes.into(), device)?;
+        }
+        let geometry = Geometry { workgroup, shared_bytes, split: part.is_some() };
+        let variant =
+            backend.variant(&kernel.inner, &kernel.signature, &arguments.bound, &geometry)?;
+        let Some(pipeline) = kernel.pipeline(variant, launch.constants) else {
+            return Ok(Rest::Compile(variant));
+        };
+        match pipeline.workgroup {
+            Some(own) => (workgroup, shared_bytes) = (own, 0),
+            None => backend.admit(&kernel.inner, &kernel.signature, workgroup, shared_bytes)?,
+        }
+        if let (Some(shadow_words), None) = (pipeline.checked, record) {
+            return Ok(Rest::Check { workgroup, shadow_words });
+        }
+        let (id, bindings, scalars) = (pipeline.id, 0..0, 0..0);
+        let mut dispatch = Dispatch {
+            pipeline: id,
+            grid,
+            workgroup,
+            shared_bytes,
+            spill: None,
+            bindings,
+            scalars,
+        };
+        schedule.admit(Work::of_dispatch(&dispatch))?;
+
+        let report = pipeline
+            .reports
+            .then(|| reports.watch(&self.context, memory, &kernel.signature))
+            .transpose()?;
+        arguments.bound.extend(report);
         if let Some(record) = record {
-            let Buffer { allocation, place } = *state.buffers.get(record)?;
-            state.touch(allocation, true);
-            state.bound.push(Bound { place, origin: place.start, writes: true });
+            let buffer @ Buffer { place, .. } = *memory.buffers.get(record)?;
+            arguments.bound.push(Bound { place, origin: place.start, writes: true });
+            arguments.uses.push(buffer.used(true));
         }
-        let mut shared = false;
-        for i in 0..state.bound_allocations.len() {
-            shared |= state.touch(state.bound_allocations[i], state.bound[i].writes);
+        if pipeline.spill_bytes > 0 {
+            dispatch.spill = Some(memory.take_from_ring(schedule, pipeline.spill_bytes)?);
         }
-        let dispatch = Dispatch {
-            pipeline: pipeline.id,
-            grid: launch.grid,
-            workgroup: pipeline.workgroup.unwrap_or(launch.workgroup),
-            shared_bytes: if pipeline.workgroup.is_some() { 0 } else { launch.shared_bytes },
-            spill,
-            bindings: 0..0,
-            scalars: 0..0,
-        };
-        state.scheduler.dispatch(
-            dispatch,
-            &state.bound,
-            part.map_or(launch.scalars, |part| part.scalars),
-            shared,
-        );
-        state.counters.dispatches += 1;
-        if wrong {
-            state.spoil_result(shared);
+        let given = (&arguments.bound[..], part.map_or(launch.scalars, |part| part.scalars));
+        let level = memory.record(schedule, &arguments.uses, Command::Dispatch(dispatch), given);
+        if pipeline.spill_bytes > 0 {
+            memory.hold_ring(level);
         }
+        report.inspect(|&report| reports.launched(report, level));
+        if kernel.wrong {
+            state.spoil_result();
+        }
+        state.kernels.launched(id);
+        state.kernels.counters.dispatches += 1;
         self.recorded(state);
-        Ok(())
+        Ok(Rest::Nothing)
     }
 
+    /// The first kernel since a wait is built here, so that its launch hears of any failure. Those
+    /// that follow are built on other threads, while the caller goes on to name more.
     #[cold]
-    fn compile(&self, state: &mut Locked<B>, launch: &Launch, variant: B::Variant) -> Result<()> {
-        let kernel = state.kernels.get(launch.kernel)?;
-        let (signature, inner) = (Arc::clone(&kernel.signature), Arc::clone(&kernel.inner));
-        let timed = state.scheduler.timing;
-        let (compiled, workgroup) = MutexGuard::unlocked(state, || {
-            let constants: Vec<_> = signature
-                .constant_ids
-                .iter()
-                .copied()
-                .zip(launch.constants.iter().copied())
-                .collect();
-            let shape = signature.interface.as_ref().map(|interface| interface.shape(&constants));
-            let shape = shape.transpose().map_err(|error| {
-                Error::InvalidArgument(format!("kernel {:?}: {error}", signature.name))
-            })?;
-            if let Some(shape) = &shape {
-                signature.check_workgroup(
-                    shape.workgroup,
-                    shape.shared_bytes,
-                    self.backend.description(),
-                )?;
-            }
-            tracing::debug!("compiling {:?} with {constants:?}", signature.name);
-            let mut compiled =
-                self.backend.compile(&inner, &signature, variant, &constants, timed)?;
-            compiled.needs.shared_bytes +=
-                shape.as_ref().map_or(0, |shape| shape.shared_bytes as u32);
-            Ok::<_, Error>((compiled, shape.map(|shape| shape.workgroup)))
+    fn compile(&self, launch: &Launch, variant: B::Variant) -> Result<()> {
+        self.await_builds(self.build_threads.saturating_sub(1))?;
+        let (signature, inner, timed, may_defer) = {
+            let state = &mut *self.lock()?;
+            let in_burst = state.kernels.in_burst;
+            let kernel = state.kernels.kernel(launch.kernel)?;
+            let may_defer = in_burst && !kernel.has_failed && self.build_threads > 1;
+            (
+                Arc::clone(&kernel.signature),
+                Arc::clone(&kernel.inner),
+                state.schedule.timing,
+                may_defer,
+            )
+        };
+        let ids = signature.constant_ids.iter().copied();
+        let constants = Vec::from_iter(ids.zip(launch.constants.iter().copied()));
+        let shape = signature.interface.as_ref().map(|interface| interface.shape(&constants));
+        let shape = shape.transpose().map_err(|error| {
+            Error::InvalidArgument(format!("kernel {:?}: {error}", signature.name))
         })?;
-        state.check_not_lost()?;
-        let state = &mut **state;
-        state.counters.compilations += 1;
-        state.counters.translations += u64::from(compiled.translated);
-        state.novel_until = state.novel_until.max(state.scheduler.open_ticket());
+        if let Some(shape) = &shape {
+            signature.check_workgroup(shape.workgroup, shape.shared_bytes, self.description())?;
+        }
+        tracing::debug!("compiling {:?} with {constants:?}", signature.name);
+        let Compiled { build, is_slow, spill_bytes, reports, translated, checked, shared_bytes } =
+            self.context.backend.compile(&inner, &signature, variant, &constants, timed)?;
+        let (built, build) = match is_slow && may_defer && checked.is_none() {
+            true => (OnceLock::new(), Some(build)),
+            false => (OnceLock::from(Ok(build()?)), None),
+        };
         crate::process::stop_first_at_exit();
-        let kernel = state.kernels.get_mut(launch.kernel)?;
-        // Another thread may have compiled the same meanwhile.
-        if kernel.pipeline(variant, launch.constants).is_none() {
-            let id = PipelineId(self.resources.write().pipelines.insert((
-                compiled.pipeline,
-                signature,
-                (launch.kernel, compiled.needs),
-            )) as u32);
-            let Compiled { spill_bytes, reports, checked, .. } = compiled;
-            let pipeline = Pipeline { id, workgroup, spill_bytes, reports, checked };
-            kernel.pipelines.insert(0, (variant, launch.constants.into(), pipeline));
-            if kernel.pipelines.len() > MOST_PIPELINES {
-                let (_, _, oldest) = kernel.pipelines.remove(MOST_PIPELINES);
-                state.discard_pipeline(oldest);
-            }
-        }
-        Ok(())
+
+        let shared_bytes =
+            shared_bytes + shape.as_ref().map_or(0, |shape| shape.shared_bytes as u32);
+        let slot =
+            PipelineSlot { built: Arc::new(built), signature, kernel: launch.kernel, shared_bytes };
+        let workgroup = shape.map(|shape| shape.workgroup);
+        let State { kernels, schedule, .. } = &mut *self.lock()?;
+        kernels.in_burst = true;
+        kernels.counters.compilations += 1;
+        kernels.counters.translations += u64::from(translated);
+        kernels.add_pipeline(schedule, (variant, launch.constants), (slot, build), |id| Pipeline {
+            id,
+            workgroup,
+            spill_bytes,
+            reports,
+            checked,
+        })
     }
 }
 
-impl<B: Backend> Kernel<B> {
+impl Arguments {
+    /// Checks a launch's arguments, and takes in its bindings.
     #[inline]
-    fn pipeline(&mut self, variant: B::Variant, constants: &[u32]) -> Option<Pipeline> {
-        let found =
-            self.pipelines.iter().position(|(v, c, _)| *v == variant && c.iter().eq(constants))?;
-        if found > 0 {
-            self.pipelines[..=found].rotate_right(1);
-        }
-        Some(self.pipelines[0].2)
-    }
-}
-
-impl<B: Backend> State<B> {
-    /// Checks a launch's arguments, and leaves its bindings in `bound`.
-    #[inline]
-    fn bind(&mut self, launch: &Launch) -> Result<()> {
-        let signature = &*self.kernels.get(launch.kernel)?.signature;
+    fn bind<B: Backend>(
+        &mut self,
+        memory: &Memory<B>,
+        signature: &Signature,
+        launch: &Launch,
+    ) -> Result<()> {
         let name = &signature.name;
         let wanted =
             (signature.buffers.len(), signature.scalar_bytes, signature.constant_ids.len());
@@ -312,10 +273,10 @@ impl<B: Backend> State<B> {
             )));
         }
         self.bound.clear();
-        self.bound_allocations.clear();
+        self.uses.clear();
         for (i, (binding, parameter)) in launch.bindings.iter().zip(&signature.buffers).enumerate()
         {
-            let buffer = self.buffers.get(binding.buffer)?;
+            let buffer = memory.buffers.get(binding.buffer)?;
             let origin = buffer.part(binding.origin, 0, "an origin")?.start;
             if origin & u64::from(parameter.alignment - 1) != 0 {
                 return Err(Error::InvalidArgument(format!(
@@ -324,22 +285,23 @@ impl<B: Backend> State<B> {
                 )));
             }
             self.bound.push(Bound { place: buffer.place, origin, writes: parameter.writes });
-            self.bound_allocations.push(buffer.allocation);
+            self.uses.push(buffer.used(parameter.writes));
         }
         Ok(())
     }
+}
 
-    fn discard_pipeline(&mut self, pipeline: Pipeline) {
-        self.discard(self.scheduler.last_ticket(), Garbage::Pipeline(pipeline.id));
-    }
-
+impl<B: Backend> State<B> {
     /// Overwrites the first word that the last launch wrote.
     #[cold]
-    fn spoil_result(&mut self, shared: bool) {
-        if let Some(Bound { place, .. }) = self.bound.iter().copied().find(|bound| bound.writes) {
+    fn spoil_result(&mut self) {
+        let mut pairs = self.arguments.bound.iter().zip(&self.arguments.uses);
+        if let Some((&Bound { place, .. }, &used)) = pairs.find(|(bound, _)| bound.writes) {
             let start = place.start.next_multiple_of(4);
             if start + 4 <= place.end {
-                self.scheduler.fill(Place { start, end: start + 4, ..place }, 0x5a, shared);
+                let fill =
+                    Command::Fill { target: Place { start, end: start + 4, ..place }, value: 0x5a };
+                self.memory.record(&mut self.schedule, &[used], fill, (&[], &[]));
             }
         }
     }

@@ -1,88 +1,76 @@
-//! An open device. One lock guards its state; waits, compilations and large copies release it.
+//! An open device: its calls, over parts that know nothing of locks.
+//!
+//! One lock guards those parts. A part that can't go on says so with a [`Delay`], and
+//! [`Device::attempt`] releases the lock, waits, and starts the call afresh.
 
 mod checks;
-mod courier;
+mod detour;
 mod download;
-mod handover;
-mod host_side;
 mod launch;
-mod memory;
+#[cfg(test)]
+mod model;
 mod native;
-mod observe;
-mod reports;
 mod submit;
 mod timer;
 mod transfer;
 mod upload;
+mod wait;
 
-pub(crate) use launch::Launch;
-pub(crate) use observe::{CommandSink, Span, SpanSink, Timed};
 pub(crate) use timer::Timer;
 
-use crate::copier::Copier;
+use crate::abi::{MAAR_BUFFER_ZEROED, MaarBuffer};
+use crate::command::Cause;
+use crate::context::Context;
 use crate::counters::Counters;
-use crate::handles::Table;
-use crate::pool::Pool;
-use crate::scheduler::{Scheduler, Traits};
-use crate::staging::{Chunks, Ring};
-use crate::{Backend, Bound, Error, Faults, MemoryId, Resources, Result, Settings, Ticket};
-use parking_lot::{Mutex, MutexGuard, RwLock};
-use slab::Slab;
-use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use crate::host_copy::HostCopier;
+use crate::kernels::Kernels;
+use crate::memory::{Memory, Policy};
+use crate::observers::{CommandSink, SpanSink};
+use crate::reports::Reports;
+use crate::schedule::{Attempt, Delay, Goal, Mode, Order, Schedule, Work};
+use crate::submitter::Submitter;
+use crate::sync::{Mutex, MutexGuard, RwLock, lock_eagerly};
+use crate::{Backend, Command, Description, Error, Faults, QueueKind, Resources, Result, Settings};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+const IDLE_MS: u64 = 10_000;
 
 pub(crate) struct Device<B: Backend> {
-    // Declared before the back end, so that resources are dropped first.
     state: Mutex<State<B>>,
-    resources: SharedResources<B>,
-    backend: B,
-    courier: courier::Courier,
-    copier: Copier,
-    faults: Arc<Faults>,
-    memory_policy: memory::Policy,
-    /// Whether only waits may tell the scheduler of progress.
+    queue: Submitter<B>,
+    /// Opened at its first use.
+    transfer_queue: OnceLock<Submitter<B>>,
+    copier: HostCopier,
+    /// Asks the timer's thread to submit the full batches.
+    help: timer::Request,
+    /// How many pipelines the driver may compile at once.
+    build_threads: usize,
+    /// After this long without a call, unused memory goes back to the driver.
+    idle_time: Duration,
+    /// Whether only waits may tell the schedule of progress.
     deterministic: bool,
     /// Whether the queue is the application's.
     adopted: bool,
+    /// Whether the application's commands keep off the buffers whose addresses it has.
+    private_buffers: bool,
+    context: Arc<Context<B>>,
 }
 
-/// They change only under the state's lock, and the courier reads them without it.
-type SharedResources<B> = Arc<RwLock<Resources<B>>>;
 type Locked<'a, B> = MutexGuard<'a, State<B>>;
 
 struct State<B: Backend> {
-    scheduler: Scheduler,
-    counters: Counters,
-    /// Why the device is lost.
-    lost: Option<Error>,
-    /// Batches up to this one may take the driver down paths that it has not run yet.
-    novel_until: Ticket,
-    /// The timer's thread, while it sleeps until there is work.
-    idle_timer: Option<std::thread::Thread>,
-    /// The same thread, if there is a core to spare for the courier.
-    courier_thread: Option<std::thread::Thread>,
-
-    buffers: Table<memory::Buffer>,
-    allocations: Slab<memory::Allocation<B>>,
-    pool: Pool,
-    handover: handover::Handover,
-    ring: Option<(MemoryId, Ring)>,
-    chunks: Chunks,
-    /// Registered host memory by its address, with its size.
-    host_memory: BTreeMap<usize, (MemoryId, u64)>,
-
-    kernels: Table<launch::Kernel<B>>,
-    programs: Table<launch::Program<B>>,
-    /// Scratch space for a launch's bindings and their allocations.
-    bound: Vec<Bound>,
-    bound_allocations: Vec<usize>,
-
-    reports: reports::Reports,
-    observers: observe::Observers,
-    /// What is destroyed when its ticket is complete.
-    garbage: Vec<(Ticket, submit::Garbage<B>)>,
-    resources: SharedResources<B>,
+    schedule: Schedule,
+    memory: Memory<B>,
+    kernels: Kernels<B>,
+    reports: Reports,
+    arguments: launch::Arguments,
+    timer: timer::Handle,
+    waits: u64,
+    /// The application may submit to the queue too, so a flush must leave nothing behind.
+    exported_queue: bool,
+    /// What calls give once the device is lost.
+    loss: Option<Error>,
 }
 
 impl<B: Backend> Device<B> {
@@ -92,79 +80,203 @@ impl<B: Backend> Device<B> {
         adopted: bool,
         open: impl FnOnce(Arc<Faults>) -> Result<B>,
     ) -> Result<Self> {
-        let memory_policy = memory::Policy::new(settings)?;
+        let policy = Policy::new(settings)?;
         let deterministic =
             settings.given("deterministic").is_some() && settings.flag("deterministic")?;
-        let copier = Copier::new(settings.number("copy_threads")?);
+        let copier = HostCopier::new(settings.number("copy_threads")?);
+        let idle_time = Duration::from_millis(settings.number("pool_idle_ms")?.unwrap_or(IDLE_MS));
+        let private_buffers = settings.flag("cuda_private_buffers")?;
         let faults = Arc::new(Faults::new(settings)?);
-        settings.check_paths("disable")?;
+        let parallel =
+            settings.allows("parallel_compile")? && !deterministic && !faults.fail_calls();
         let backend = open(Arc::clone(&faults))?;
-        let description = backend.description();
-        if settings.checks()?.is_some() && description.checks.is_none() {
+        let &Description { ordered, unified, spin, ref name, checks, .. } = backend.description();
+        if settings.checks()?.is_some() && checks.is_none() {
             return Err(Error::Unsupported(format!(
-                "this plugin can't check kernels on {:?}. Run the cuda target with `--cuda-on vulkan`, \
-                 or record it and use `maar replay --check`.",
-                description.name
+                "this plugin can't check kernels on {name:?}. Run the cuda target with `--cuda-on vulkan`, \
+                 or record it and use `maar replay --check`."
             )));
         }
-        tracing::info!("opened {:?}", description.name);
-        let traits =
-            Traits { ordered: description.ordered, host_reads_buffers: description.unified };
-        let resources = Arc::new(RwLock::new(Resources::new()));
+        tracing::info!("opened {name:?}");
+        let (resources, observers, loss) =
+            (RwLock::new(Resources::new()), Default::default(), OnceLock::new());
+        let context = Arc::new(Context { resources, backend, faults, observers, loss });
+        // On the application's queue no thread of ours could feed the device later.
+        let (paced, measures) = (!ordered && !adopted, !deterministic && !adopted);
         let state = Mutex::new(State {
-            scheduler: Scheduler::new(traits),
-            counters: Counters::default(),
-            lost: None,
-            novel_until: 8,
-            idle_timer: None,
-            courier_thread: None,
-            buffers: Table::new("buffer"),
-            allocations: Slab::new(),
-            pool: Pool::new(memory_policy.slab_bytes),
-            handover: Default::default(),
-            ring: None,
-            chunks: Chunks::default(),
-            host_memory: BTreeMap::new(),
-            kernels: Table::new("kernel"),
-            programs: Table::new("program"),
-            bound: Vec::new(),
-            bound_allocations: Vec::new(),
-            reports: Default::default(),
-            observers: observe::Observers::default(),
-            garbage: Vec::new(),
-            resources: Arc::clone(&resources),
+            schedule: Schedule::new(Mode { ordered, host_reads_buffers: unified, paced, measures }),
+            memory: Memory::new(&context, policy),
+            kernels: Kernels::new(&context),
+            reports: Reports::default(),
+            arguments: Default::default(),
+            timer: Default::default(),
+            waits: 0,
+            exported_queue: false,
+            loss: None,
         });
+        let spin = if deterministic { Duration::ZERO } else { spin };
         Ok(Self {
             state,
-            resources,
-            backend,
-            courier: Default::default(),
+            queue: Submitter::open(&context, QueueKind::Main, spin)?,
+            transfer_queue: OnceLock::new(),
             copier,
-            faults,
-            memory_policy,
+            help: Default::default(),
+            build_threads: if parallel {
+                std::thread::available_parallelism().map_or(1, usize::from)
+            } else {
+                1
+            },
+            idle_time,
             deterministic,
             adopted,
+            private_buffers: private_buffers && ordered,
+            context,
         })
+    }
+
+    #[inline]
+    fn description(&self) -> &Description {
+        self.context.backend.description()
     }
 
     /// Locks the state for a call that needs a working device.
     #[inline]
     fn lock(&self) -> Result<Locked<'_, B>> {
-        let state = lock_eagerly(&self.state);
-        state.check_not_lost().map(|()| state)
+        let mut state = lock_eagerly(&self.state);
+        self.check_not_lost(&mut state).map(|()| state)
+    }
+
+    /// Runs `work` under the lock until it has no reason to wait. Where it gives one, it must be
+    /// safe to run again.
+    #[inline]
+    fn attempt<T>(&self, mut work: impl FnMut(&mut State<B>) -> Attempt<T>) -> Result<T> {
+        let mut trimmed = false;
+        loop {
+            let mut state = self.lock()?;
+            match work(&mut state) {
+                Ok(value) => return Ok(value),
+                Err(delay) => self.overcome(state, delay, &mut trimmed)?,
+            }
+        }
+    }
+
+    #[cold]
+    fn overcome(&self, state: Locked<B>, delay: Delay, trimmed: &mut bool) -> Result<()> {
+        match delay {
+            Delay::Memory(_) if !std::mem::replace(trimmed, true) => self.release_unused(state),
+            Delay::Failed(error) | Delay::Memory(error) => Err(error),
+            Delay::Until(goal) => self.finish(state, goal, Cause::Memory).map(drop),
+            Delay::Backlog => self.shorten_backlog(state),
+        }
+    }
+
+    #[inline]
+    fn check_not_lost(&self, state: &mut State<B>) -> Result<()> {
+        self.context.loss.get().map_or(Ok(()), |cause| Err(self.describe_loss(state, cause)))
+    }
+
+    #[cold]
+    fn describe_loss(&self, state: &mut State<B>, cause: &str) -> Error {
+        let describe = || {
+            let (resources, mut names) = (self.context.resources.read(), Vec::new());
+            for command in
+                state.schedule.in_flight().iter().flat_map(|flight| &flight.batch.commands)
+            {
+                if let Command::Dispatch(dispatch) = command {
+                    let name = format!("{:?}", resources.signature(dispatch.pipeline).name);
+                    if names.len() < 16 && !names.contains(&name) {
+                        names.push(name);
+                    }
+                }
+            }
+            let in_flight = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
+            Error::DeviceLost(format!(
+                "the device {:?} is lost ({cause}). Kernels in flight: {in_flight}. Its buffers' \
+                 contents are gone; release the device to start afresh.",
+                self.description().name
+            ))
+        };
+        state.loss.get_or_insert_with(describe).clone()
+    }
+
+    /// A panic may have left the state half changed, so the device takes no more work.
+    pub(crate) fn note_panic(&self) {
+        self.context.lose("Maar's plugin panicked");
+    }
+
+    #[inline]
+    pub(crate) fn allocate(&self, bytes: u64, flags: u32) -> Result<MaarBuffer> {
+        if flags & !MAAR_BUFFER_ZEROED != 0 {
+            return Err(Error::InvalidArgument(format!("unknown buffer flags {flags:#x}")));
+        }
+        self.attempt(|state| state.memory.allocate(&state.schedule, bytes, flags != 0))
+    }
+
+    pub(crate) fn view(&self, parent: MaarBuffer, offset: u64, bytes: u64) -> Result<MaarBuffer> {
+        self.lock()?.memory.view(parent, offset, bytes)
+    }
+
+    #[inline]
+    pub(crate) fn free(&self, buffer: MaarBuffer) -> Result<()> {
+        let state = &mut *lock_eagerly(&self.state);
+        let buffer = state.memory.buffers.remove(buffer)?;
+        state.memory.let_go(&mut state.schedule, buffer);
+        Ok(())
+    }
+
+    pub(crate) fn trim(&self) -> Result<()> {
+        self.release_unused(self.lock()?)
+    }
+
+    fn release_unused(&self, mut state: Locked<B>) -> Result<()> {
+        let State { memory, schedule, .. } = &mut *state;
+        memory.release_unused(schedule);
+        let all = Goal::Level(schedule.top());
+        let state = self.finish(state, all, Cause::Memory)?;
+        self.queue.trim(state.schedule.retired());
+        Ok(())
+    }
+
+    pub(crate) fn set_command_sink(&self, sink: Option<CommandSink>, driver_calls: bool) {
+        self.context.observers.set_command_sink(sink, driver_calls);
+    }
+
+    pub(crate) fn set_span_sink(&self, sink: Option<SpanSink>) {
+        let mut state = self.state.lock();
+        state.schedule.timing = sink.is_some();
+        self.context.observers.set_span_sink(sink);
+    }
+
+    pub(crate) fn mark(&self) -> Result<u64> {
+        self.attempt(|state| {
+            state.schedule.admit(Work::SMALL)?;
+            let mark = crate::handles::draw_generations(1).start;
+            let level = state.schedule.record(Order::default(), Command::Mark(mark), &[], &[]);
+            self.context.observers.add_mark(mark, level);
+            self.recorded(state);
+            Ok(mark)
+        })
+    }
+
+    pub(crate) fn mark_time(&self, mark: u64) -> Result<u64> {
+        let unknown = || Error::InvalidHandle { kind: "mark", handle: mark };
+        let (state, observers) = (self.lock()?, &self.context.observers);
+        let (level, _) = observers.mark(mark).ok_or_else(unknown)?;
+        drop(self.finish(state, Goal::Level(level), Cause::Read)?);
+        observers.mark(mark).and_then(|(_, time)| time).ok_or_else(unknown)?
     }
 
     /// The module uses that its buffers and programs hold.
     pub(crate) fn uses(&self) -> u64 {
         let state = self.state.lock();
-        (state.buffers.len() + state.programs.len()) as u64
+        state.memory.buffers.len() as u64 + state.kernels.program_count()
     }
 
     pub(crate) fn properties(&self) -> Vec<(&'static str, String)> {
-        let description = self.backend.description();
-        let Counters { pooled_bytes, live_bytes, .. } = self.state.lock().counters;
+        let description = self.description();
+        let Counters { pooled_bytes, live_bytes, .. } = self.state.lock().memory.counters;
         let unpooled = description.limits.memory_bytes.saturating_sub(pooled_bytes);
-        let free = self.backend.free_memory().unwrap_or(unpooled)
+        let free = self.context.backend.free_memory().unwrap_or(unpooled)
             + pooled_bytes.saturating_sub(live_bytes);
         let mut all = description.properties();
         all.push(("free_memory_bytes", free.min(description.limits.memory_bytes).to_string()));
@@ -173,49 +285,21 @@ impl<B: Backend> Device<B> {
 
     pub(crate) fn counters(&self) -> Vec<(&'static str, u64)> {
         let state = self.state.lock();
-        let counters = Counters {
-            live_buffers: state.buffers.len() as u64,
-            live_programs: state.programs.len() as u64,
-            reused_submits: self.courier.reused_submits.load(Relaxed),
-            copy_regions: self.courier.copy_regions.load(Relaxed),
-            driver_calls: self.faults.calls(),
-            ..state.counters
+        let own = Counters {
+            live_buffers: state.memory.buffers.len() as u64,
+            live_programs: state.kernels.program_count(),
+            waits: state.waits,
+            driver_calls: self.context.faults.calls(),
+            ..state.memory.counters.plus(&state.kernels.counters)
         };
-        counters.list()
-    }
-}
-
-impl<B: Backend> State<B> {
-    #[inline]
-    fn check_not_lost(&self) -> Result<()> {
-        self.lost.clone().map_or(Ok(()), Err)
+        let queues = [&self.queue].into_iter().chain(self.transfer_queue.get());
+        queues.fold(own, |all, queue| all.plus(&queue.turn().counters)).list()
     }
 }
 
 impl<B: Backend> Drop for Device<B> {
     fn drop(&mut self) {
-        self.drain(std::time::Duration::MAX);
-        tracing::info!("closed {:?}", self.backend.description().name);
+        self.drain(Duration::MAX);
+        tracing::info!("closed {:?}", self.description().name);
     }
-}
-
-/// Locks, spinning for up to about as long as a batch takes to record. Most holders need under a
-/// microsecond, and a thread that sleeps costs whoever wakes it ten or more.
-#[inline]
-fn lock_eagerly<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    #[cold]
-    fn contend<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-        let start = std::time::Instant::now();
-        let mut pause = 4;
-        while start.elapsed().as_micros() < 200 {
-            (0..pause).for_each(|_| std::hint::spin_loop());
-            if let Some(guard) = mutex.try_lock() {
-                return guard;
-            }
-            // Backing off keeps the state in the holder's cache, and lets it run if cores are few.
-            if pause < 64 { pause *= 2 } else { std::thread::yield_now() }
-        }
-        mutex.lock()
-    }
-    mutex.try_lock().unwrap_or_else(|| contend(mutex))
 }

@@ -1,12 +1,11 @@
-//! Memory and queues that are shared with the application.
+//! The calls of the extensions for native handles and for handing memory over.
 
 use super::Device;
-use super::submit::Garbage;
-use crate::abi::{MaarBuffer, MaarNativeBuffer, MaarNativeDevice};
-use crate::pool::Block;
+use crate::abi::{MaarBuffer, MaarNativeBuffer, MaarNativeDevice, MaarSharedMemory};
+use crate::command::Cause;
 use crate::process::page_bytes;
-use crate::scheduler::Cause;
-use crate::{Backend, Error, MemoryKind, Place, Result};
+use crate::schedule::Goal;
+use crate::{Backend, Error, Result};
 use std::ptr::NonNull;
 
 impl<B: Backend> Device<B> {
@@ -21,103 +20,93 @@ impl<B: Backend> Device<B> {
                 "host memory of {bytes} bytes at {start:p} is not whole pages of {page} bytes"
             )));
         };
-        self.check_memory_objects()?;
+        self.lock()?.memory.check_memory_objects()?;
         // Pinning pages takes milliseconds, so it is done outside the lock.
-        // SAFETY: the caller's promise.
-        let memory = unsafe { self.backend.import(pointer, bytes) }?;
-        let mut state = self.lock()?;
-        let before = state.host_memory.range(..end).next_back();
-        if before.is_some_and(|(&other, &(_, size))| other + size as usize > address) {
-            return Err(Error::InvalidArgument(format!(
-                "host memory at {start:p} is already registered"
-            )));
-        }
-        let id = state.insert_memory(MemoryKind::Host, memory, bytes);
-        state.host_memory.insert(address, (id, bytes));
-        Ok(())
+        // SAFETY: the caller keeps the pages mapped.
+        let memory = unsafe { self.context.backend.import(pointer, bytes) }?;
+        self.lock()?.memory.register(address..end, memory)
     }
 
     pub(crate) fn unregister_host_memory(&self, start: *mut u8) -> Result<()> {
-        let mut state = self.state.lock();
-        let Some((id, _)) = state.host_memory.remove(&start.addr()) else {
-            return Err(Error::InvalidArgument(format!(
-                "no host memory is registered at {start:p}"
-            )));
-        };
-        // Each copy of it was complete when its call returned.
-        state.discard(0, Garbage::Memory(id));
-        Ok(())
+        self.state.lock().memory.unregister(start.addr())
     }
 
     pub(crate) fn export_device(&self) -> Result<MaarNativeDevice> {
-        self.backend.native_device()
+        let native = self.context.backend.native_device()?;
+        let mut state = self.state.lock();
+        // The application may now use the queue, counting on what it has flushed to be there.
+        if !std::mem::replace(&mut state.exported_queue, true) && state.schedule.promised() > 0 {
+            let promised = Goal::Level(state.schedule.promised());
+            drop(self.send(state, promised, true, Cause::Flush, None)?);
+        }
+        Ok(native)
     }
 
     /// # Safety
     /// As for [`Backend::set_queue`].
     pub(crate) unsafe fn set_queue(&self, queue: u64) -> Result<()> {
-        let mut state = self.lock()?;
-        self.submit(&mut state, Cause::Flush)?;
-        // SAFETY: the caller's promise.
-        unsafe { self.backend.set_queue(queue) }
+        let state = self.lock()?;
+        let all = Goal::Level(state.schedule.top());
+        let (mut state, _) = self.send(state, all, true, Cause::Flush, None)?;
+        // SAFETY: the caller keeps the queue valid.
+        unsafe { self.context.backend.set_queue(queue) }?;
+        state.schedule.stop_measuring();
+        Ok(())
     }
 
     /// # Safety
     /// As for [`Backend::wrap`].
     pub(crate) unsafe fn wrap_buffer(&self, native: &MaarNativeBuffer) -> Result<MaarBuffer> {
-        let &MaarNativeBuffer { handle, offset, bytes, .. } = native;
-        let end = offset.checked_add(bytes).filter(|&end| handle != 0 && end < 1 << 60);
-        let Some(end) = end else {
-            return Err(Error::InvalidArgument(format!(
-                "can't wrap {bytes} bytes at offset {offset} of the handle {handle:#x}"
-            )));
-        };
-        let mut state = self.lock()?;
-        state.buffers.check_room()?;
-        // SAFETY: the caller's promise.
-        let memory =
-            state.insert_memory(MemoryKind::Wrapped, unsafe { self.backend.wrap(native) }?, end);
-        let block = Block { place: Place { memory, start: offset, end }, last_use: 0 };
-        Ok(state.add_buffer(block, bytes, false))
+        // SAFETY: the caller keeps the handle valid.
+        unsafe { self.lock()?.memory.wrap(native) }
     }
 
     pub(crate) fn export_buffer(&self, buffer: MaarBuffer) -> Result<MaarNativeBuffer> {
         let state = &mut *self.lock()?;
-        let buffer = *state.buffers.get(buffer)?;
-        let allocation = &mut state.allocations[buffer.allocation];
-        let mut whole = allocation.block.place;
-        if whole.memory.kind == MemoryKind::Wrapped {
-            whole.start = 0;
-        }
-        let handle = match &allocation.export {
-            Some((handle, _)) => *handle,
-            None => {
-                allocation
-                    .export
-                    .insert(self.backend.export(self.resources.read().memory(whole.memory), whole)?)
-                    .0
-            }
-        };
-        if self.backend.description().ordered {
+        let before = state.schedule.recorded();
+        let native = state.memory.export(&mut state.schedule, buffer, !self.private_buffers)?;
+        if state.schedule.recorded() > before && self.description().ordered {
             // The queue orders the application's commands after all that is on it, so only a
             // pending fill must get there, which spares callers a flush for each buffer.
-            allocation.shared = true;
-            if allocation.needs_zeros {
-                state.touch(buffer.allocation, false);
-                self.submit(state, Cause::Flush)?;
-            }
-        } else if !allocation.shared {
-            // The application's commands must find it filled, and follow all its earlier uses.
-            let busy =
-                allocation.needs_zeros || allocation.block.last_use > state.scheduler.completed();
-            if busy {
-                state.touch(buffer.allocation, false);
-                state.scheduler.unshare();
-            }
-            state.allocations[buffer.allocation].shared = true;
-            self.recorded(state);
+            self.feed(state, Goal::Level(state.schedule.top()), true, Cause::Flush)?;
         }
-        let (offset, bytes) = (buffer.place.start - whole.start, buffer.place.bytes());
-        Ok(MaarNativeBuffer { size: size_of::<MaarNativeBuffer>(), handle, offset, bytes })
+        self.recorded(state);
+        Ok(native)
+    }
+
+    /// The name of a buffer's slab, and its offset there.
+    pub(crate) fn locate(&self, buffer: MaarBuffer) -> Result<(u64, u64)> {
+        self.lock()?.memory.locate(buffer)
+    }
+
+    pub(crate) fn export_memory(&self, buffer: MaarBuffer) -> Result<MaarSharedMemory> {
+        self.lock()?.memory.export_memory(buffer)
+    }
+
+    /// # Safety
+    /// As for [`Backend::import_memory`].
+    pub(crate) unsafe fn import_memory(&self, shared: &MaarSharedMemory) -> Result<u64> {
+        // SAFETY: the caller gives an open descriptor with its own description.
+        unsafe { self.lock()?.memory.import_memory(shared) }
+    }
+
+    pub(crate) fn claim(&self, name: u64, offset: u64, bytes: u64) -> Result<MaarBuffer> {
+        self.lock()?.memory.claim(name, offset, bytes)
+    }
+
+    pub(crate) fn release(&self) -> Result<()> {
+        let mut state = self.lock()?;
+        let super::State { memory, schedule, .. } = &mut *state;
+        memory.fill_all_zeros(schedule);
+        let all = Goal::Level(schedule.top());
+        let mut state = self.finish(state, all, Cause::Flush)?;
+        let _turn = self.queue.turn();
+        state.memory.move_slabs(true)
+    }
+
+    pub(crate) fn acquire(&self) -> Result<()> {
+        let mut state = self.lock()?;
+        let _turn = self.queue.turn();
+        state.memory.acquire()
     }
 }

@@ -1,10 +1,10 @@
 //! Writes, reads, copies and fills, checked against their buffers.
 
-use super::memory::Buffer;
-use super::{Device, Locked, State};
-use crate::abi::{MaarBuffer, Region};
-use crate::staging::SMALL_BYTES;
-use crate::{Backend, Error, MemoryId, MemoryKind, Place, Result};
+use super::{Device, State};
+use crate::abi::{MAAR_SPAN_HOST_COPY, MaarBuffer, Region};
+use crate::memory::{Buffer, Chunk, Memory};
+use crate::schedule::{Attempt, Work};
+use crate::{Backend, Error, Mapping, MemoryKind, Place, Result};
 
 #[derive(Clone, Copy)]
 enum Side {
@@ -22,43 +22,47 @@ impl<B: Backend> Device<B> {
         region: &Region,
     ) -> Result<()> {
         let mut region = checked(region, source)?;
-        let mut state = self.lock_to_record()?;
-        let target = state.place_region(target, &mut region, Side::Target)?;
-        if region.is_empty() {
-            return Ok(());
-        }
-        // SAFETY: the caller's promise.
-        holding(&mut state, &[target], |state| unsafe {
-            self.upload(state, source, target, &region)?;
-            state.note_written(target, &region);
+        let target = self.hold(|memory| place_region(memory, target, &mut region, Side::Target))?;
+        // SAFETY: the rows are readable, and the target is held.
+        let outcome = if region.is_empty() {
             Ok(())
-        })?;
-        state.counters.uploaded_bytes += region.bytes();
-        self.recorded(&mut state);
-        Ok(())
+        } else {
+            unsafe { self.upload(source, target, &region) }
+        };
+        let State { memory, schedule, .. } = &mut *self.state.lock();
+        if outcome.is_ok() {
+            memory.note_written(target, &region);
+            memory.counters.uploaded_bytes += region.bytes();
+        }
+        memory.let_go(schedule, target);
+        outcome
     }
 
     /// # Safety
     /// The region's rows are writable from `target`.
     pub(crate) unsafe fn read(
         &self,
-        source: MaarBuffer,
+        handle: MaarBuffer,
         target: *mut u8,
         region: &Region,
     ) -> Result<()> {
         let mut region = checked(region, target)?;
-        let mut state = self.lock()?;
-        let (handle, source) = (source, state.place_region(source, &mut region, Side::Source)?);
-        if region.is_empty() {
-            return Ok(());
+        let source = self.hold(|memory| place_region(memory, handle, &mut region, Side::Source))?;
+        // SAFETY: the rows are writable, and the source is held.
+        let outcome = if region.is_empty() {
+            Ok(())
+        } else {
+            unsafe { self.download(source, target, &region) }
+        };
+        let mut state = self.state.lock();
+        let State { memory, schedule, .. } = &mut *state;
+        memory.let_go(schedule, source);
+        if outcome.is_err() || region.is_empty() {
+            return outcome;
         }
-        // SAFETY: the caller's promise.
-        holding(&mut state, &[source], |state| unsafe {
-            self.download(state, source, target, &region)
-        })?;
-        state.counters.downloaded_bytes += region.bytes();
-        self.tell_faults(&mut state)?;
-        state.check_read(handle, &region)
+        memory.counters.downloaded_bytes += region.bytes();
+        let is_sound = memory.check_read(handle, &region);
+        self.tell_faults(state).and(is_sound)
     }
 
     pub(crate) fn copy(
@@ -67,100 +71,92 @@ impl<B: Backend> Device<B> {
         target: MaarBuffer,
         region: &Region,
     ) -> Result<()> {
-        let mut region = checked(region, std::ptr::dangling())?;
-        let mut state = self.lock_to_record()?;
-        let source = state.place_region(source, &mut region, Side::Source)?;
-        let target = state.place_region(target, &mut region, Side::Target)?;
-        if region.is_empty() {
-            return Ok(());
-        }
-        let (from, to) = (source.place.memory, target.place.memory);
-        let overlap = Place::spanning(from, region.source_span())
-            .overlaps(&Place::spanning(to, region.target_span()));
-        // Wrapped memory may be another name for any shared memory.
-        let may_alias = from != to
-            && (from.kind == MemoryKind::Wrapped || to.kind == MemoryKind::Wrapped)
-            && [source, target].iter().all(|b| state.allocations[b.allocation].shared)
-            && !self.are_apart(from, to, &region);
-        holding(&mut state, &[source, target], |state| {
-            let between = (overlap || may_alias)
-                .then(|| self.take_block(state, region.bytes()))
-                .transpose()?;
-            state.note_copied(source, target, &region);
-            let mut shared = state.touch(source.allocation, false);
-            state.skip_zeros_under(target, &region);
-            shared |= state.touch(target.allocation, true);
-            let Some(mut between) = between else {
-                state.record_copy(from, to, region, shared);
-                return Ok(());
-            };
-            let Place { memory, start, .. } = between.place;
-            state.record_copy(from, memory, region.gathering(start), shared);
-            state.record_copy(memory, to, region.scattering(start), shared);
-            between.last_use = state.scheduler.open_ticket();
-            state.pool.give(between);
+        let region = checked(region, std::ptr::dangling())?;
+        self.attempt(|state| {
+            let mut region = region.clone();
+            let source = place_region(&state.memory, source, &mut region, Side::Source)?;
+            let target = place_region(&state.memory, target, &mut region, Side::Target)?;
+            if !region.is_empty() {
+                state.schedule.admit(Work::SMALL)?;
+                state.memory.copy(&mut state.schedule, [source, target], &region)?;
+                self.recorded(state);
+            }
             Ok(())
-        })?;
-        self.recorded(&mut state);
-        Ok(())
-    }
-
-    /// Whether the addresses of a copy's two sides show that they don't meet.
-    fn are_apart(&self, from: MemoryId, to: MemoryId, region: &Region) -> bool {
-        let resources = self.resources.read();
-        let range = |memory, span: std::ops::Range<i64>| {
-            let base = self.backend.address(resources.memory(memory))?;
-            Some(base.checked_add_signed(span.start)?..base.checked_add_signed(span.end)?)
-        };
-        let sides = range(from, region.source_span()).zip(range(to, region.target_span()));
-        sides.is_some_and(|(from, to)| from.end <= to.start || to.end <= from.start)
+        })
     }
 
     pub(crate) fn fill(
         &self,
-        buffer: MaarBuffer,
+        handle: MaarBuffer,
         offset: u64,
         bytes: u64,
         value: u8,
     ) -> Result<()> {
-        let mut state = self.lock_to_record()?;
-        let buffer = *state.buffers.get(buffer)?;
-        let place = buffer.part(offset, bytes, "a fill")?;
+        let buffer = self.hold(|memory| memory.buffers.get(handle).copied())?;
+        let outcome = buffer
+            .part(offset, bytes, "a fill")
+            .and_then(|place| self.fill_held(buffer, place, value));
+        let State { memory, schedule, .. } = &mut *self.state.lock();
+        memory.let_go(schedule, buffer);
+        outcome
+    }
+
+    fn fill_held(&self, buffer: Buffer, place: Place, value: u8) -> Result<()> {
         // Devices fill whole words, so the bytes at either end are written.
         let start = place.start.next_multiple_of(4).min(place.end);
         let words = Place { start, end: (place.end & !3).max(start), ..place };
-        holding(&mut state, &[buffer], |state| {
-            for (from, to) in [(place.start, words.start), (words.end, place.end)] {
-                if from < to {
-                    let (pattern, region) = ([value; 4], Region::contiguous(0, from, to - from));
-                    // SAFETY: an end is shorter than the pattern.
-                    unsafe { self.upload(state, pattern.as_ptr(), buffer, &region) }?;
-                }
+        for (from, to) in [(place.start, words.start), (words.end, place.end)] {
+            if from < to {
+                let (pattern, region) = ([value; 4], Region::contiguous(0, from, to - from));
+                // SAFETY: an end is shorter than the pattern, and the buffer is held.
+                unsafe { self.upload(pattern.as_ptr(), buffer, &region) }?;
             }
-            state.note_written(buffer, &Region::contiguous(0, place.start, place.bytes()));
+        }
+        self.attempt(|state| {
+            state.memory.note_written(buffer, &Region::contiguous(0, place.start, place.bytes()));
             if words.bytes() > 0 {
-                state.skip_zeros_under(buffer, &Region::contiguous(0, words.start, words.bytes()));
-                let shared = state.touch(buffer.allocation, true);
-                state.scheduler.fill(words, value, shared);
-                state.counters.fills += 1;
+                state.schedule.admit(Work::SMALL)?;
+                state.memory.record_fill(&mut state.schedule, buffer, words, value);
+                self.recorded(state);
             }
             Ok(())
-        })?;
-        self.recorded(&mut state);
-        Ok(())
+        })
     }
-}
 
-/// Runs `work`, which may release the lock, so that no other thread's `free` ends the buffers.
-fn holding<B: Backend>(
-    state: &mut Locked<B>,
-    buffers: &[Buffer],
-    work: impl FnOnce(&mut Locked<B>) -> Result<()>,
-) -> Result<()> {
-    buffers.iter().for_each(|buffer| state.allocations[buffer.allocation].holders += 1);
-    let outcome = work(state);
-    buffers.iter().for_each(|buffer| state.let_go(buffer.allocation));
-    outcome
+    /// Finds a buffer, and keeps it from another thread's `free` until `let_go`.
+    fn hold(&self, find: impl FnOnce(&Memory<B>) -> Result<Buffer>) -> Result<Buffer> {
+        let memory = &mut self.lock()?.memory;
+        find(memory).inspect(|&buffer| memory.hold(buffer))
+    }
+
+    /// # Safety
+    /// As for [`Region::copy`].
+    pub(super) unsafe fn host_copy(
+        &self,
+        name: &str,
+        region: &Region,
+        source: *const u8,
+        target: *mut u8,
+    ) {
+        let begin = self.context.observers.now();
+        // SAFETY: the rows are readable on one side, and writable on the other.
+        unsafe { self.copier.copy(region, source, target) };
+        self.context.observers.host_span(MAAR_SPAN_HOST_COPY, name, begin, region.bytes(), 0);
+    }
+
+    pub(super) fn borrow_chunk(
+        &self,
+        state: &mut State<B>,
+        kind: MemoryKind,
+        bytes: u64,
+    ) -> Attempt<(Chunk, Mapping)> {
+        if kind == MemoryKind::Upload {
+            self.poll(state);
+        }
+        let chunk = state.memory.borrow_chunk(&state.schedule, kind, bytes)?;
+        let mapping = self.context.staging_mapping(chunk.memory);
+        Ok((chunk, mapping.inspect_err(|_| state.memory.return_chunk(chunk))?))
+    }
 }
 
 /// A caller's region, checked and simplified.
@@ -176,59 +172,24 @@ fn checked(region: &Region, host: *const u8) -> Result<Region> {
     Ok(region.simplified())
 }
 
-impl<B: Backend> State<B> {
-    /// Checks one side of a region against its buffer, and makes its offset one into the memory.
-    fn place_region(&self, buffer: MaarBuffer, region: &mut Region, side: Side) -> Result<Buffer> {
-        let buffer = *self.buffers.get(buffer)?;
-        let (span, verb, offset) = match side {
-            Side::Source => (region.source_span(), "reads", &mut region.source_offset),
-            Side::Target => (region.target_span(), "writes", &mut region.target_offset),
-        };
-        let size = buffer.place.bytes();
-        if span.start < 0 || span.end as u64 > size {
-            return Err(Error::InvalidArgument(format!(
-                "the copy {verb} bytes {span:?} of a buffer of {size} bytes"
-            )));
-        }
-        *offset += buffer.place.start as i64;
-        Ok(buffer)
+/// Checks one side of a region against its buffer, and makes its offset one into the memory.
+fn place_region<B: Backend>(
+    memory: &Memory<B>,
+    buffer: MaarBuffer,
+    region: &mut Region,
+    side: Side,
+) -> Result<Buffer> {
+    let buffer = *memory.buffers.get(buffer)?;
+    let (span, verb, offset) = match side {
+        Side::Source => (region.source_span(), "reads", &mut region.source_offset),
+        Side::Target => (region.target_span(), "writes", &mut region.target_offset),
+    };
+    let size = buffer.place.bytes();
+    if span.start < 0 || span.end as u64 > size {
+        return Err(Error::InvalidArgument(format!(
+            "the copy {verb} bytes {span:?} of a buffer of {size} bytes"
+        )));
     }
-
-    /// Cancels an allocation's zero fill if `region` is about to write all of it, and says so.
-    pub(super) fn skip_zeros_under(&mut self, target: Buffer, region: &Region) -> bool {
-        let allocation = &mut self.allocations[target.allocation];
-        let skips = allocation.needs_zeros && covers(region, allocation.bytes);
-        allocation.needs_zeros &= !skips;
-        skips
-    }
-
-    /// The registered memory that holds a large span around `pointer`, and the pointer's offset.
-    pub(super) fn registered(
-        &self,
-        pointer: *const u8,
-        span: std::ops::Range<i64>,
-    ) -> Option<(MemoryId, i64)> {
-        let first = pointer.addr().checked_add_signed(span.start as isize)?;
-        let (&start, &(memory, bytes)) = self.host_memory.range(..=first).next_back()?;
-        let offset = pointer.addr().wrapping_sub(start) as i64;
-        let large = (span.end - span.start) as u64 > SMALL_BYTES;
-        (large && (offset + span.end) as u64 <= bytes).then_some((memory, offset))
-    }
-
-    pub(super) fn record_copy(
-        &mut self,
-        source: MemoryId,
-        target: MemoryId,
-        region: Region,
-        shared: bool,
-    ) {
-        self.counters.copies += 1;
-        self.scheduler.copy(source, target, region.simplified(), shared);
-    }
-}
-
-/// Whether a simplified region writes `bytes` bytes with no gap between them.
-fn covers(region: &Region, bytes: u64) -> bool {
-    let dense = region.gathering(0).dimensions;
-    region.bytes() == bytes && dense == region.dimensions
+    *offset += buffer.place.start as i64;
+    Ok(buffer)
 }

@@ -2,7 +2,7 @@
 
 use super::{Plugin, c_text, extensions, guard, log, watch_exit};
 use crate::abi::{self, read, *};
-use crate::device::Launch;
+use crate::kernels::Launch;
 use crate::module::Need;
 use crate::{Error, Result};
 use std::ffi::{CStr, c_void};

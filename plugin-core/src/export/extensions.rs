@@ -4,8 +4,8 @@ use super::entries::entries;
 use super::{Context, Plugin, c_text, guard, watch_exit};
 use crate::Needs;
 use crate::abi::{read, *};
-use crate::device::{CommandSink, Span, SpanSink, Timed};
 use crate::module::Need;
+use crate::observers::{CommandSink, Span, SpanSink, Timed};
 use crate::{Backend, Driver};
 use std::ffi::{c_char, c_void};
 

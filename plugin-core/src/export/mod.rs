@@ -70,12 +70,7 @@ unsafe fn guard(error: *mut MaarError, body: impl FnOnce() -> Result<()>) -> Maa
     let failure = match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => return abi::MAAR_OK,
         Ok(Err(failure)) => failure,
-        Err(panic) => {
-            let text = panic.downcast_ref::<String>().map(String::as_str);
-            Error::Internal(
-                text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic").into(),
-            )
-        }
+        Err(panic) => Error::from_panic(&*panic),
     };
     // SAFETY: the caller's promise.
     unsafe { abi::read::report(error, &failure.to_string()) };

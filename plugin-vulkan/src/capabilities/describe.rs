@@ -44,7 +44,7 @@ impl Capabilities {
         let all = names! {
             addresses, coherent_readback, copy_kernel, cpu_tuning, float_atomics, handover,
             host_import, mapped_memory, narrow_types, pipeline_cache, push_descriptors, reuse,
-            shared_layout, subgroups, timeline
+            shared_layout, subgroups, timeline, transfer_queue
         };
         all.into_iter().flatten().collect::<Vec<_>>().join(",")
     }
@@ -88,6 +88,7 @@ impl Capabilities {
                 ),
             },
             ordered: false,
+            has_transfer_queue: self.paths.transfer_queue,
             unified: self.paths.mapped_memory && cached,
             spin: if self.paths.cpu_tuning { Duration::ZERO } else { SPIN },
             other: vec![

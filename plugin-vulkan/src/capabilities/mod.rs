@@ -49,6 +49,8 @@ pub(crate) struct Paths {
     pub(crate) push_descriptors: bool,
     pub(crate) reuse: bool,
     pub(crate) timeline: bool,
+    /// Lavapipe, when driven as a GPU is, has its one queue serve as both.
+    pub(crate) transfer_queue: bool,
     // These four concern translated kernels alone.
     pub(crate) float_atomics: bool,
     pub(crate) narrow_types: bool,
@@ -274,6 +276,9 @@ impl Capabilities {
             timeline: optional("timeline", self.features.timeline.timeline_semaphore != 0)?,
             coherent_readback: settings.allows("coherent_readback")?,
             copy_kernel: settings.allows("copy_kernel")?,
+            transfer_queue: settings.allows("transfer_queue")?
+                && !adopted
+                && (self.transfer_family().is_some() || self.kind().1 == "cpu" && !cpu_tuning),
             cpu_tuning,
             mapped_memory: settings.allows("mapped_memory")? && self.mappable_type().is_some(),
             pipeline_cache: settings.allows("pipeline_cache")?,
@@ -310,6 +315,15 @@ impl Capabilities {
             family.queue_flags.contains(vk::QueueFlags::COMPUTE)
         };
         self.families.iter().position(computes).map(|index| index as u32)
+    }
+
+    /// The family of the copy engines, which work beside the kernels.
+    pub(crate) fn transfer_family(&self) -> Option<u32> {
+        let extras = vk::QueueFlags::SPARSE_BINDING | vk::QueueFlags::PROTECTED;
+        let copies = |family: &vk::QueueFamilyProperties| {
+            family.queue_flags & !extras == vk::QueueFlags::TRANSFER
+        };
+        self.families.iter().position(copies).map(|index| index as u32)
     }
 
     /// The largest heap on the device.

@@ -190,15 +190,13 @@ impl Heaps {
 
 /// Releases buffers to another device or acquires them, and waits. Without that Vulkan leaves
 /// their contents undefined.
-///
-/// # Safety
-/// No other thread is using the queue.
-pub(crate) unsafe fn pass_ownership(
+pub(crate) fn pass_ownership(
     gpu: &Arc<Gpu>,
     buffers: impl Iterator<Item = vk::Buffer>,
     away: bool,
 ) -> Result<()> {
-    let (own, other) = (gpu.family, vk::QUEUE_FAMILY_EXTERNAL);
+    let own = if gpu.has_two_families() { vk::QUEUE_FAMILY_IGNORED } else { gpu.queue.family };
+    let other = vk::QUEUE_FAMILY_EXTERNAL;
     let barrier = vk::BufferMemoryBarrier::default()
         .src_queue_family_index(if away { own } else { other })
         .dst_queue_family_index(if away { other } else { own })
@@ -206,10 +204,10 @@ pub(crate) unsafe fn pass_ownership(
         .dst_access_mask(vk::AccessFlags::MEMORY_READ | vk::AccessFlags::MEMORY_WRITE)
         .size(vk::WHOLE_SIZE);
     let barriers: Vec<_> = buffers.map(|buffer| barrier.buffer(buffer)).collect();
-    let (_pool, commands) = crate::queue::command_buffer(gpu)?;
+    let (_pool, commands) = crate::queue::command_buffer(gpu, gpu.queue.family)?;
     let all = vk::PipelineStageFlags::ALL_COMMANDS;
-    // SAFETY: the command buffer is new and outlives its work, and the caller's promise.
-    unsafe {
+    // SAFETY: the command buffer is new and outlives its work, and the queue is ours.
+    gpu.with_queue(gpu.queue, |queue| unsafe {
         gpu.call("vkQueueSubmit", |device| {
             device.begin_command_buffer(commands, &Default::default())?;
             device.cmd_pipeline_barrier(
@@ -223,8 +221,8 @@ pub(crate) unsafe fn pass_ownership(
             );
             device.end_command_buffer(commands)?;
             let info = vk::SubmitInfo::default().command_buffers(std::slice::from_ref(&commands));
-            device.queue_submit(gpu.queue, &[info], vk::Fence::null())
+            device.queue_submit(queue, &[info], vk::Fence::null())
         })?;
-        gpu.device.queue_wait_idle(gpu.queue).map_err(|e| driver_error("vkQueueWaitIdle", e))
-    }
+        gpu.device.queue_wait_idle(queue).map_err(|e| driver_error("vkQueueWaitIdle", e))
+    })
 }

@@ -237,7 +237,8 @@ impl Heaps {
         memory: &Memory,
         place: Place,
     ) -> Result<(u64, Option<Owned<vk::Buffer>>)> {
-        let mut info = self.buffer_info(place.bytes());
+        // The application uses it on the main queue alone.
+        let mut info = self.buffer_info(place.bytes()).sharing_mode(vk::SharingMode::EXCLUSIVE);
         info.usage |= APPLICATION_USAGE;
         let mut external = vk::ExternalMemoryBufferCreateInfo::default().handle_types(handover::FD);
         let (handle, start, size, type_index) = match &memory.backing {
@@ -322,12 +323,18 @@ impl Heaps {
         })
     }
 
-    fn buffer_info<'a>(&self, bytes: u64) -> vk::BufferCreateInfo<'a> {
+    fn buffer_info(&self, bytes: u64) -> vk::BufferCreateInfo<'_> {
         let mut usage = Usage::STORAGE_BUFFER | Usage::TRANSFER_SRC | Usage::TRANSFER_DST;
         if self.gpu.capabilities.paths.addresses {
             usage |= Usage::SHADER_DEVICE_ADDRESS;
         }
-        vk::BufferCreateInfo::default().size(bytes).usage(usage)
+        let info = vk::BufferCreateInfo::default().size(bytes).usage(usage);
+        match self.gpu.has_two_families() {
+            true => info
+                .sharing_mode(vk::SharingMode::CONCURRENT)
+                .queue_family_indices(&self.gpu.families),
+            false => info,
+        }
     }
 
     fn create_buffer(&self, info: vk::BufferCreateInfo) -> Result<Owned<vk::Buffer>> {

@@ -1,12 +1,14 @@
 //! The command log, spans and marks.
 
-use super::Device;
 use crate::abi::{MAAR_SPAN_COPY, MAAR_SPAN_KERNEL, MaarKernel};
-use crate::scheduler::Cause;
-use crate::{Backend, Batch, Command, Error, MemoryKind, Needs, Resources, Result, Ticket};
-use crate::{command_log, monotonic_ns};
+use crate::backend::{Backend, Needs, QueueKind, Resources};
+use crate::command::{Batch, Command, Level, MemoryKind, Ticket};
+use crate::schedule::Planned;
+use crate::sync::Mutex;
+use crate::{Error, Result, command_log, monotonic_ns};
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 const MOST_MARKS: usize = 4096;
 
@@ -31,58 +33,63 @@ pub(crate) struct Timed {
     pub(crate) needs: Needs,
 }
 
+/// The flags spare a call the lock while nobody listens.
 #[derive(Default)]
-pub(super) struct Observers {
-    /// With whether it wants the driver's calls.
-    commands: Option<(CommandSink, bool)>,
-    spans: Option<SpanSink>,
-    /// Each mark's batch, and its time once that is complete.
-    marks: BTreeMap<u64, (Ticket, Option<Result<u64>>)>,
+pub(crate) struct Observers {
+    sinks: Mutex<Sinks>,
+    wants_commands: AtomicBool,
+    wants_driver_calls: AtomicBool,
+    wants_spans: AtomicBool,
 }
 
-impl<B: Backend> Device<B> {
-    pub(crate) fn set_command_sink(&self, sink: Option<CommandSink>, driver_calls: bool) {
-        self.state.lock().observers.commands = sink.map(|sink| (sink, driver_calls));
-    }
-
-    pub(crate) fn set_span_sink(&self, sink: Option<SpanSink>) {
-        let mut state = self.state.lock();
-        state.scheduler.timing = sink.is_some();
-        state.observers.spans = sink;
-    }
-
-    pub(crate) fn mark(&self) -> Result<u64> {
-        let mut state = self.lock_to_record()?;
-        let (mark, ticket) =
-            (crate::handles::draw_generations(1).start, state.scheduler.open_ticket());
-        state.scheduler.mark(mark);
-        state.observers.marks.insert(mark, (ticket, None));
-        if state.observers.marks.len() > MOST_MARKS {
-            state.observers.marks.pop_first();
-        }
-        self.recorded(&mut state);
-        Ok(mark)
-    }
-
-    pub(crate) fn mark_time(&self, mark: u64) -> Result<u64> {
-        let unknown = || Error::InvalidHandle { kind: "mark", handle: mark };
-        let mut state = self.lock()?;
-        let &(ticket, _) = state.observers.marks.get(&mark).ok_or_else(unknown)?;
-        self.finish(&mut state, ticket, Cause::Read)?;
-        state.observers.marks.get(&mark).and_then(|(_, time)| time.clone()).ok_or_else(unknown)?
-    }
+#[derive(Default)]
+struct Sinks {
+    commands: Option<CommandSink>,
+    spans: Option<SpanSink>,
+    /// Each mark's level, and its time once that is complete.
+    marks: BTreeMap<u64, (Level, Option<Result<u64>>)>,
 }
 
 impl Observers {
+    pub(crate) fn set_command_sink(&self, sink: Option<CommandSink>, driver_calls: bool) {
+        let mut sinks = self.sinks.lock();
+        self.wants_commands.store(sink.is_some(), Relaxed);
+        self.wants_driver_calls.store(sink.is_some() && driver_calls, Relaxed);
+        sinks.commands = sink;
+    }
+
+    pub(crate) fn set_span_sink(&self, sink: Option<SpanSink>) {
+        let mut sinks = self.sinks.lock();
+        self.wants_spans.store(sink.is_some(), Relaxed);
+        sinks.spans = sink;
+    }
+
+    pub(crate) fn add_mark(&self, mark: u64, level: Level) {
+        let marks = &mut self.sinks.lock().marks;
+        marks.insert(mark, (level, None));
+        if marks.len() > MOST_MARKS {
+            marks.pop_first();
+        }
+    }
+
+    pub(crate) fn mark(&self, mark: u64) -> Option<(Level, Option<Result<u64>>)> {
+        self.sinks.lock().marks.get(&mark).cloned()
+    }
+
+    #[inline]
+    pub(crate) fn wants_spans(&self) -> bool {
+        self.wants_spans.load(Relaxed)
+    }
+
     /// The time, if anyone is listening for spans.
     #[inline]
-    pub(super) fn now(&self) -> Option<u64> {
-        self.spans.is_some().then(monotonic_ns)
+    pub(crate) fn now(&self) -> Option<u64> {
+        self.wants_spans().then(monotonic_ns)
     }
 
     /// Reports what this thread did since `begin`, which `now` gave.
     #[inline]
-    pub(super) fn host_span(
+    pub(crate) fn host_span(
         &self,
         kind: u32,
         name: &str,
@@ -90,43 +97,37 @@ impl Observers {
         bytes: u64,
         ticket: Ticket,
     ) {
-        if let (Some(sink), Some(begin)) = (&self.spans, begin) {
-            sink(&Span {
-                kind,
-                name,
-                time: begin..monotonic_ns(),
-                bytes,
-                ticket,
-                launch: Timed::default(),
-            });
+        if let Some(time) = begin.map(|begin| begin..monotonic_ns())
+            && let Some(sink) = &self.sinks.lock().spans
+        {
+            sink(&Span { kind, name, time, bytes, ticket, launch: Timed::default() });
         }
     }
 
-    pub(super) fn are_absent(&self) -> bool {
-        self.commands.is_none() && self.spans.is_none()
+    #[inline]
+    pub(crate) fn wants_driver_calls(&self) -> bool {
+        self.wants_driver_calls.load(Relaxed)
     }
 
-    pub(super) fn wants_driver_calls(&self) -> bool {
-        matches!(self.commands, Some((_, true)))
-    }
-
-    pub(super) fn log_batch<B: Backend>(
+    #[inline]
+    pub(crate) fn log_batch<B: Backend>(
         &self,
-        ticket: Ticket,
-        cause: Cause,
-        batch: &Batch,
+        planned: &Planned,
+        queue: QueueKind,
         resources: &Resources<B>,
         driver_calls: Vec<String>,
     ) {
-        if let Some((sink, _)) = &self.commands {
-            for object in command_log::describe(ticket, cause, batch, resources, driver_calls) {
+        if self.wants_commands.load(Relaxed)
+            && let Some(sink) = &self.sinks.lock().commands
+        {
+            for object in command_log::describe(planned, queue, resources, driver_calls) {
                 sink(&object.to_string());
             }
         }
     }
 
-    pub(super) fn report_timings<B: Backend>(
-        &mut self,
+    pub(crate) fn report_timings<B: Backend>(
+        &self,
         ticket: Ticket,
         batch: &Batch,
         resources: &Resources<B>,
@@ -135,13 +136,14 @@ impl Observers {
         if let Err(error) = &timings {
             tracing::warn!("batch {ticket} has no timings: {error}");
         }
+        let mut sinks = self.sinks.lock();
         for (i, command) in batch.commands.iter().enumerate() {
             let time = timings.as_ref().map(|all| all[i].clone());
             let mut launch = Timed::default();
             let (kind, name, bytes) = match command {
                 Command::Barrier(_) => continue,
                 Command::Mark(mark) => {
-                    if let Some((_, slot)) = self.marks.get_mut(mark) {
+                    if let Some((_, slot)) = sinks.marks.get_mut(mark) {
                         *slot = Some(time.map(|time| time.end).map_err(Error::clone));
                     }
                     continue;
@@ -163,7 +165,7 @@ impl Observers {
                     (MAAR_SPAN_COPY, name, region.bytes())
                 }
             };
-            if let (Some(sink), Ok(time)) = (&self.spans, time) {
+            if let (Some(sink), Ok(time)) = (&sinks.spans, time) {
                 sink(&Span { kind, name, time, bytes, ticket, launch });
             }
         }

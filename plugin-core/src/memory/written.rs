@@ -1,5 +1,8 @@
 //! Which bytes of an allocation have been written, for the check of reads.
 
+use super::{Buffer, Memory};
+use crate::abi::{MaarBuffer, Region};
+use crate::{Backend, Error, Result};
 use std::ops::Range;
 
 /// A bit for each byte, in the order in which a checked kernel reads them.
@@ -51,6 +54,55 @@ impl Written {
             let first = next(start, u32::MAX);
             start = next(first, 0);
             (first < end).then_some(first..start)
+        })
+    }
+}
+
+impl<B: Backend> Memory<B> {
+    /// The region's target is in the buffer's memory.
+    #[inline]
+    pub(crate) fn note_written(&mut self, target: Buffer, region: &Region) {
+        let allocation = &mut self.allocations[target.allocation];
+        let Some(written) = &mut allocation.written else { return };
+        for start in region.rows().map(|(_, to)| to as u64 - allocation.block.place.start) {
+            written.set(start..start + region.row_bytes, true);
+        }
+    }
+
+    /// What was unwritten in the source becomes so in a target that is followed too.
+    #[inline]
+    pub(crate) fn note_copied(&mut self, source: Buffer, target: Buffer, region: &Region) {
+        let from = &self.allocations[source.allocation];
+        let (known, source_start) = (from.written.clone().filter(|_| !from.shared), from.start());
+        self.note_written(target, region);
+        let to = &mut self.allocations[target.allocation];
+        let Some((known, written)) = known.zip(to.written.as_mut()) else { return };
+        for (from, row) in region.rows() {
+            let (from, row) = (from as u64 - source_start, row as u64 - to.block.place.start);
+            for gap in known.gaps(from..from + region.row_bytes) {
+                written.set(gap.start - from + row..gap.end - from + row, false);
+            }
+        }
+        written.cause = written.cause.take().or(known.cause);
+    }
+
+    /// Fails, once, a read of what a kernel may have computed from unwritten memory.
+    #[inline]
+    pub(crate) fn check_read(&mut self, source: MaarBuffer, region: &Region) -> Result<()> {
+        let Some(allocation) =
+            self.buffers.get(source).ok().map(|b| &mut self.allocations[b.allocation])
+        else {
+            return Ok(());
+        };
+        let Some(written) = allocation.written.as_mut().filter(|written| written.cause.is_some())
+        else {
+            return Ok(());
+        };
+        let mut rows = region.rows().map(|(from, _)| from as u64 - allocation.block.place.start);
+        let has_gap =
+            rows.any(|start| written.gaps(start..start + region.row_bytes).next().is_some());
+        written.cause.take_if(|_| has_gap).map_or(Ok(()), |cause| {
+            Err(Error::KernelFault(format!("what is read may be garbage, because {cause}")))
         })
     }
 }

@@ -1,7 +1,5 @@
 //! The bytes that were read and written since the last barrier.
 
-#![forbid(unsafe_code)]
-
 use crate::command::{MemoryKind, Place, Reason};
 use std::ops::Range;
 
@@ -58,7 +56,7 @@ impl RangeSet {
 }
 
 #[derive(Default)]
-pub(crate) struct Hazards {
+pub(super) struct Hazards {
     reads: RangeSet,
     writes: RangeSet,
 }
@@ -66,7 +64,7 @@ pub(crate) struct Hazards {
 impl Hazards {
     /// Why this access must wait for a barrier, if it must.
     #[inline]
-    pub(crate) fn conflict(&self, place: Place, writes: bool) -> Option<Reason> {
+    pub(super) fn conflict(&self, place: Place, writes: bool) -> Option<Reason> {
         let span = span(place)?;
         if self.writes.overlaps(&span) {
             Some(if writes {
@@ -83,13 +81,13 @@ impl Hazards {
     }
 
     #[inline]
-    pub(crate) fn note(&mut self, place: Place, writes: bool) {
+    pub(super) fn note(&mut self, place: Place, writes: bool) {
         if let Some(span) = span(place) {
             if writes { &mut self.writes } else { &mut self.reads }.insert(span);
         }
     }
 
-    pub(crate) fn clear(&mut self) {
+    pub(super) fn clear(&mut self) {
         self.reads.0.clear();
         self.writes.0.clear();
     }

@@ -15,8 +15,8 @@ const PARALLEL_BYTES: u64 = 1 << 20;
 /// How long a helper looks out for a transfer's next chunk. Waking it would take as long.
 const LOOKOUT: Duration = Duration::from_micros(100);
 
-pub(crate) struct Copier {
-    board: Arc<Board>,
+pub(crate) struct HostCopier {
+    jobs: Arc<Jobs>,
     /// How many threads copy, the caller among them.
     threads: usize,
     /// Started at the first large copy. `None` inside if no thread could be made.
@@ -25,7 +25,7 @@ pub(crate) struct Copier {
 
 /// Where helpers that are awake find the next job.
 #[derive(Default)]
-struct Board {
+struct Jobs {
     latest: Mutex<Option<Arc<Job>>>,
     posts: AtomicUsize,
     /// Helpers that were asked for and have not left. It is only a hint, as a caller can do its
@@ -33,7 +33,7 @@ struct Board {
     awake: AtomicUsize,
 }
 
-impl Board {
+impl Jobs {
     fn help(&self) {
         let (mut seen, mut idle_since) = (0, Instant::now());
         while seen == 0 || idle_since.elapsed() < LOOKOUT {
@@ -66,7 +66,7 @@ unsafe impl Sync for Job {}
 impl Job {
     fn work(&self) {
         while let Some(piece) = self.pieces.get(self.next.fetch_add(1, Ordering::Relaxed)) {
-            // SAFETY: the promise of `Copier::copy`, which is still waiting for this piece.
+            // SAFETY: the promise of `HostCopier::copy`, which is still waiting for this piece.
             unsafe { piece.copy(self.source, self.target) };
             // On x86 this locked instruction also drains the write-combining buffers.
             self.done.fetch_add(1, Ordering::SeqCst);
@@ -74,32 +74,33 @@ impl Job {
     }
 }
 
-impl Copier {
+impl HostCopier {
     pub(crate) fn new(threads: Option<u64>) -> Self {
         let default = || std::thread::available_parallelism().map_or(1, |cores| cores.get().min(8));
         Self {
             threads: threads.map_or_else(default, |n| n.min(64) as usize),
             helpers: OnceLock::new(),
-            board: Arc::default(),
+            jobs: Arc::default(),
         }
     }
 
     /// # Safety
     /// As for [`Region::copy`].
     pub(crate) unsafe fn copy(&self, region: &Region, source: *const u8, target: *mut u8) {
-        let parallel = self.threads > 1 && region.bytes() >= PARALLEL_BYTES;
+        let parallel =
+            self.threads > 1 && region.bytes() >= PARALLEL_BYTES && has_rows_apart(region);
         let helpers = parallel.then(|| self.helpers.get_or_init(|| self.start()).as_ref());
         let Some((pool, _)) = helpers.flatten() else {
-            // SAFETY: the caller's promise.
+            // SAFETY: the rows are readable on one side, and writable on the other.
             return unsafe { region.copy(source, target) };
         };
         let pieces = region.pieces(PIECE_BYTES.max(region.bytes() / 256)).collect();
         let job = Arc::new(Job { source, target, pieces, next: 0.into(), done: 0.into() });
-        *self.board.latest.lock() = Some(Arc::clone(&job));
-        self.board.posts.fetch_add(1, Ordering::Release);
-        for _ in self.board.awake.fetch_max(self.threads - 1, Ordering::Relaxed)..self.threads - 1 {
-            let board = Arc::clone(&self.board);
-            pool.spawn(move || board.help());
+        *self.jobs.latest.lock() = Some(Arc::clone(&job));
+        self.jobs.posts.fetch_add(1, Ordering::Release);
+        for _ in self.jobs.awake.fetch_max(self.threads - 1, Ordering::Relaxed)..self.threads - 1 {
+            let jobs = Arc::clone(&self.jobs);
+            pool.spawn(move || jobs.help());
         }
         job.work();
         // At most one piece for each helper is left, which ends sooner than a sleep would.
@@ -124,7 +125,18 @@ impl Copier {
     }
 }
 
-impl Drop for Copier {
+/// Whether no two rows write the same byte, so that their order doesn't matter.
+pub(crate) fn has_rows_apart(region: &Region) -> bool {
+    let mut dimensions = region.dimensions.clone();
+    dimensions.sort_unstable_by_key(|d| d.target_stride.unsigned_abs());
+    let grow = |span: u64, d: &maar_plugin_abi::MaarDimension| {
+        let stride = d.target_stride.unsigned_abs();
+        (d.extent <= 1 || stride >= span).then(|| span + stride * d.extent.saturating_sub(1))
+    };
+    dimensions.iter().try_fold(region.row_bytes, grow).is_some()
+}
+
+impl Drop for HostCopier {
     fn drop(&mut self) {
         if let Some(Some((pool, handles))) = self.helpers.take() {
             drop(pool);

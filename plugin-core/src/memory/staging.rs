@@ -2,7 +2,7 @@
 
 #![forbid(unsafe_code)]
 
-use crate::command::{MemoryId, MemoryKind, Ticket};
+use crate::command::{Level, MemoryId, MemoryKind, Place};
 use std::collections::VecDeque;
 
 pub(crate) const RING_BYTES: u64 = 1 << 20;
@@ -19,18 +19,15 @@ const ALIGNMENT: u64 = 256;
 #[derive(Default)]
 pub(crate) struct Ring {
     head: u64,
-    /// Each batch that holds space, and where that space starts.
-    holders: VecDeque<(Ticket, u64)>,
+    taken: u64,
+    /// Ascending levels that hold space, and where that space starts.
+    holders: VecDeque<(Level, u64)>,
 }
 
 impl Ring {
-    /// Takes space for the batch `ticket` and gives its offset, or the ticket to wait for first.
-    pub(crate) fn take(
-        &mut self,
-        bytes: u64,
-        ticket: Ticket,
-        completed: Ticket,
-    ) -> Result<u64, Ticket> {
+    /// Takes space for a command and gives its offset, or the level to wait for first. `hold` must
+    /// follow, with the command's level.
+    pub(crate) fn take(&mut self, bytes: u64, completed: Level) -> Result<u64, Level> {
         while self.holders.front().is_some_and(|&(holder, _)| holder <= completed) {
             self.holders.pop_front();
         }
@@ -44,11 +41,15 @@ impl Ring {
         {
             return Err(oldest);
         }
-        if self.holders.back().is_none_or(|&(holder, _)| holder != ticket) {
-            self.holders.push_back((ticket, start));
-        }
-        self.head = (start + bytes).next_multiple_of(ALIGNMENT);
+        (self.taken, self.head) = (start, (start + bytes).next_multiple_of(ALIGNMENT));
         Ok(start % RING_BYTES)
+    }
+
+    /// The space that was taken last is in use until this level is complete.
+    pub(crate) fn hold(&mut self, level: Level) {
+        if self.holders.back().is_none_or(|&(holder, _)| holder < level) {
+            self.holders.push_back((level, self.taken));
+        }
     }
 }
 
@@ -56,8 +57,14 @@ impl Ring {
 pub(crate) struct Chunk {
     pub(crate) memory: MemoryId,
     pub(crate) bytes: u64,
-    /// No later batch touches it.
-    pub(crate) last_use: Ticket,
+    /// No command of a higher level touches it.
+    pub(crate) last_use: Level,
+}
+
+impl Chunk {
+    pub(crate) fn place(&self) -> Place {
+        Place { memory: self.memory, start: 0, end: self.bytes }
+    }
 }
 
 /// The chunks that no transfer holds.
@@ -66,12 +73,7 @@ pub(crate) struct Chunks(Vec<Chunk>);
 
 impl Chunks {
     /// Lends the chunk to use next, which may need a wait. `None` means: make a new one.
-    pub(crate) fn lend(
-        &mut self,
-        kind: MemoryKind,
-        bytes: u64,
-        completed: Ticket,
-    ) -> Option<Chunk> {
+    pub(crate) fn lend(&mut self, kind: MemoryKind, bytes: u64, completed: Level) -> Option<Chunk> {
         let fitting =
             || self.0.iter().enumerate().filter(|(_, c)| (c.memory.kind, c.bytes) == (kind, bytes));
         let (index, chunk) =
@@ -111,11 +113,12 @@ mod tests {
             for (bytes, event) in steps {
                 ticket += u64::from(event == 0);
                 let start = loop {
-                    match ring.take(bytes, ticket, completed) {
+                    match ring.take(bytes, completed) {
                         Ok(start) => break start,
                         Err(oldest) => (completed, ticket) = (oldest, ticket.max(oldest + 1)),
                     }
                 };
+                ring.hold(ticket);
                 held.retain(|&(holder, _, _)| holder > completed);
                 prop_assert!(start + bytes <= RING_BYTES && start.is_multiple_of(ALIGNMENT));
                 prop_assert!(held.iter().all(|&(_, from, to)| to <= start || start + bytes <= from));
