@@ -115,7 +115,7 @@ def choose_contenders(words: Sequence[str] | None, maar: Installation) -> list[C
     for each in everyone:
         if words and not {each.base, each.runtime, each.api} & set(words):
             continue
-        if each.runtime == "maar" and not maar.has_plugin(each.api):
+        if each.built_as.runtime == "maar" and not maar.has_plugin(each.api):
             print(f"Left out: {each.name}, since its plugin is not built.", file=sys.stderr)
         else:
             chosen.append(each)
@@ -129,8 +129,15 @@ def with_a_driver(contenders: list[Contender]) -> list[Contender]:
     return contenders
 
 
-def choose_entries(words: Sequence[str] | None, contenders: Sequence[Contender]) -> list[Entry]:
-    entries = list(entries_of(choose_workloads(words), contenders))
+def with_their_settings(workloads: list[Workload], maar: Installation) -> list[Workload]:
+    unknown = [w for w in workloads if w.disables and not maar.has_fast_path(w.disables)]
+    for each in unknown:
+        print(f"Left out: {each.name}, since this build lacks {each.disables}.", file=sys.stderr)
+    return [each for each in workloads if each not in unknown]
+
+
+def choose_entries(workloads: Sequence[Workload], contenders: Sequence[Contender]) -> list[Entry]:
+    entries = list(entries_of(workloads, contenders))
     if not entries:
         raise Problem("none of these contenders runs any of these workloads")
     return entries
@@ -165,9 +172,10 @@ def run_benchmark(arguments: argparse.Namespace) -> int:
     maar = Installation.find()
     contenders = with_a_driver(choose_contenders(arguments.contenders, maar))
     contenders = with_variants(contenders, arguments.variant)
-    entries = choose_entries(arguments.workloads, contenders)
+    workloads = with_their_settings(choose_workloads(arguments.workloads), maar)
+    entries = choose_entries(workloads, contenders)
     arguments.output.touch()  # Fail now, and not after the run.
-    uses_vulkan = any(entry.contender.api == "vulkan" for entry in entries)
+    uses_vulkan = any(entry.contender.api != "cuda" for entry in entries)
     settings = Settings(
         maar=maar,
         device=maar.device("vulkan" if uses_vulkan else "cuda"),
@@ -190,7 +198,8 @@ def run_benchmark(arguments: argparse.Namespace) -> int:
 
 def pack_benchmark(arguments: argparse.Namespace) -> int:
     maar = Installation.find()
-    entries = choose_entries(arguments.workloads, choose_contenders(arguments.contenders, maar))
+    contenders = choose_contenders(arguments.contenders, maar)
+    entries = choose_entries(choose_workloads(arguments.workloads), contenders)
     pack(arguments.folder, entries, maar, BUILD_FOLDER)
     print(f"Copy {arguments.folder} to the other machine, and run bench.sh in it.")
     return 0

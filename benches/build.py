@@ -24,6 +24,10 @@ _ONLY_FOR_CUDA = [name for name in _APPLICATIONS if STOCK_VULKAN not in WORKLOAD
 _PIPELINES = {
     "speed": (["affine", "blur", "pyramid", "sweep", "checksum"], ["blur", "pyramid", "sweep"]),
     "applications": (_APPLICATIONS, _APPLICATIONS),
+    "serving": (
+        ["affine", "shift", "grind", "stencils", "pyramid", "sweep"],
+        ["stencils", "pyramid", "sweep"],
+    ),
     "growth": (["affine", "stamp"], []),
 }
 
@@ -145,7 +149,7 @@ def build_workers(entries: Iterable[Entry], maar: Installation, folder: Path) ->
     plan = _Plan(folder.resolve(), maar)
     for entry in entries:
         if entry.program:
-            plan.worker(entry.program, entry.suite, entry.contender)
+            plan.worker(entry.program, entry.suite, entry.contender.built_as)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         for depth in sorted({step.depth for step in plan.steps.values()}):
             level = [step for step in plan.steps.values() if step.depth == depth]

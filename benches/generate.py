@@ -8,7 +8,7 @@ from pathlib import Path
 
 import halide as hl
 
-from .pipelines import applications, for_cuda, small
+from .pipelines import applications, for_cuda, serving, small
 from .pipelines.common import GPU_FEATURES
 
 
@@ -24,7 +24,8 @@ def generate(folder: Path, place: str, name: str) -> None:
     if name == "runtime":
         hl.compile_standalone_runtime(str(folder / "runtime.o"), target)
         return
-    module = next(each for each in (small, for_cuda, applications) if hasattr(each, name))
+    modules = (small, serving, for_cuda, applications)
+    module = next(each for each in modules if hasattr(each, name))
     scheduled = getattr(module, name)(target)
     symbol = f"{name}_on_cpu" if place == "cpu" else name
     files = {

@@ -38,6 +38,12 @@ class Installation:
     def has_plugin(self, api: str) -> bool:
         return (self.folder / f"libmaar_plugin_{api}.so").is_file()
 
+    def has_fast_path(self, name: str) -> bool:
+        """An older build refuses a name that it doesn't know."""
+        command = [str(self.command), "devices", "--plugin", "vulkan"]
+        environment = os.environ | {"MAAR_DISABLE": name}
+        return subprocess.run(command, env=environment, capture_output=True).returncode == 0
+
     def flags(self, option: str) -> list[str]:
         return shlex.split(self._ask("config", option))
 
@@ -65,6 +71,16 @@ def has_cuda_driver() -> bool:
     except OSError:
         return False
     return True
+
+
+def cold_environment(empty_folder: str) -> dict[str, str]:
+    """Keeps Maar and the drivers from finding kernels that were compiled before."""
+    return {
+        "MAAR_CACHE_DIR": empty_folder,
+        "__GL_SHADER_DISK_CACHE": "0",
+        "CUDA_CACHE_DISABLE": "1",
+        "MESA_SHADER_CACHE_DISABLE": "true",
+    }
 
 
 def stock_environment(device: Device) -> dict[str, str]:

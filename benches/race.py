@@ -8,15 +8,15 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .build import PACKAGE
-from .installation import Device, Installation, stock_environment
+from .installation import Device, Installation, cold_environment, stock_environment
 from .results import Results
 from .timeline import kernel_seconds
 from .worker import Failure, Figures, Worker
-from .workloads import SUITES, Contender, Entry, Workload
+from .workloads import FLOOR_NULL, SMALL_ON_CPU, SUITES, Contender, Entry, Workload
 
 # A stock copy that takes longer than this, as a download over Vulkan does, runs in one round only.
 SLOW_SECONDS = 2.5
@@ -72,7 +72,17 @@ class Race:
 
     def _run_in_fresh_workers(self, entries: Sequence[Entry]) -> None:
         for entry in self._turns(entries):
-            self._finish(entry, self._take_turn(entry, None))
+            for workload in (each for each in entry.workloads if each.is_cold):
+                self._run_cold(replace(entry, workloads=[workload]))
+            warm = replace(entry, workloads=[each for each in entry.workloads if not each.is_cold])
+            self._finish(warm, self._take_turn(warm, None))
+
+    def _run_cold(self, entry: Entry) -> None:
+        inherited = (os.environ | entry.contender.environment).get("MAAR_DISABLE")
+        disabled = ",".join(filter(None, [inherited, entry.workloads[0].disables]))
+        with tempfile.TemporaryDirectory() as folder:
+            worker = self._spawn(entry, MAAR_DISABLE=disabled, **cold_environment(folder))
+            self._finish(entry, self._take_turn(entry, worker))
 
     def _run_apart(self, entries: Sequence[Entry]) -> None:
         for entry in entries:
@@ -118,13 +128,14 @@ class Race:
         return worker
 
     def _measure(self, worker: Worker, workload: Workload, contender: Contender) -> Figures:
-        # At full size, an application takes a software device minutes.
-        small = self._settings.small or (self._on_cpu and workload.suite in ("applications", "jit"))
+        small = self._settings.small or (self._on_cpu and workload.suite in SMALL_ON_CPU)
         sizes = workload.small_sizes if small else workload.sizes
         figures = worker.ask(" ".join([workload.request, *map(str, sizes)]))
         # Every workload downloads a result to check it.
         if contender.runtime == "maar" and not figures.get("downloaded_bytes"):
             raise Failure("Maar's counters didn't move, so another runtime did the work")
+        if contender.base == FLOOR_NULL and not figures.get("dispatches"):
+            raise Failure("the null plugin saw no launch")
         return figures
 
     def _finish(self, entry: Entry, worker: Worker | None) -> None:
@@ -161,7 +172,10 @@ class Race:
             command += [sys.executable, "-m", "benches.jit", contender.runtime, contender.target]
             command += [workload.request for workload in entry.workloads]
         stock = stock_environment(settings.device) if contender.runtime == "stock" else {}
-        own = stock | {"MAAR_CUDA_ON": contender.api} | contender.environment
+        route = {"MAAR_CUDA_ON": contender.api}
+        if contender.base == FLOOR_NULL:
+            route = {"MAAR_PLUGIN": "null", "BENCH_KERNELS_RUN": "0"}
+        own = stock | route | contender.environment
         return Worker(contender.name, command, self._environment | own | extra)
 
     def _describe_setup(self) -> dict[str, str]:

@@ -5,7 +5,15 @@ from collections.abc import Iterator, Sequence
 from .results import Results
 from .targets import describe_exits, speedup, verdicts
 from .units import digits, duration, memory, rate
-from .workloads import FLOOR_VULKAN, STOCK_CUDA, STOCK_VULKAN, WORKLOADS, Contender, Workload
+from .workloads import (
+    FLOOR_VULKAN,
+    SMALL_ON_CPU,
+    STOCK_CUDA,
+    STOCK_VULKAN,
+    WORKLOADS,
+    Contender,
+    Workload,
+)
 
 Rows = list[list[str]]
 
@@ -15,6 +23,7 @@ def report(results: Results) -> str:
         "Figures": _figures(results),
         "Speed of Maar over its peers": _ratios(results),
         "Applications without their copies": _resident(results),
+        "Serving in detail": _serving(results),
         "Growth": _growth(results),
         "Targets": _targets(results),
         "Failures": _failures(results),
@@ -48,8 +57,8 @@ def _setup(results: Results) -> str:
         text += f" Settings: {', '.join(settings)}."
     if setup["sizes"] == "small":
         text += " Every workload ran at a small size, so the figures mean nothing."
-    elif setup["device_type"] == "cpu" and _workloads(results, "applications", "jit"):
-        text += " The applications ran at a small size."
+    elif setup["device_type"] == "cpu" and _workloads(results, *SMALL_ON_CPU):
+        text += " The applications and the serving suite ran at a small size."
     return text
 
 
@@ -72,7 +81,7 @@ def _cell(results: Results, workload: Workload, contender: str, key: str = "valu
 def _figures(results: Results) -> Rows:
     names = results.contenders
     rows = [["Workload", *names]]
-    for workload in _workloads(results, "speed", "applications", "jit"):
+    for workload in _workloads(results, "speed", "serving", "applications", "jit"):
         rows.append([workload.title, *(_cell(results, workload, name) for name in names)])
     exits = [results.exits.get(name) for name in names]
     if len(rows) > 1:
@@ -94,7 +103,7 @@ def _pairs(results: Results) -> Iterator[tuple[str, str]]:
 def _ratios(results: Results) -> Rows:
     pairs = list(_pairs(results))
     rows = [["Workload", *(f"{name} over {peer}" for name, peer in pairs)]]
-    for workload in _workloads(results, "speed", "applications", "jit"):
+    for workload in _workloads(results, "speed", "serving", "applications", "jit"):
         ratios = [speedup(results, workload.name, name, peer) for name, peer in pairs]
         if any(ratios):
             rows.append([workload.title, *(f"{digits(each)}×" if each else "" for each in ratios)])
@@ -115,6 +124,24 @@ def _resident(results: Results) -> Rows:
             total = duration(sum(kernels.values()))
             row.append(f"{total}; `{longest}` {duration(kernels[longest])}")
         rows.append(row)
+    return rows
+
+
+def _serving(results: Results) -> Rows:
+    details = [
+        ("warm_call", "driver_allocations", "driver allocations", digits),
+        ("warm_call", "unasked_waits", "waits inside it", digits),
+        ("independent_sweeps", "joined", "as one call", duration),
+        ("independent_pyramids", "joined", "as one call", duration),
+        ("beside_bulk", "alone", "without that work", duration),
+        ("beside_bulk", "bulk_slowdown", "that work's time", lambda ratio: f"{digits(ratio)}×"),
+    ]
+    rows = [["Figure", *results.contenders]]
+    for workload, key, title, show in details:
+        values = [results.figure(workload, name, key) for name in results.contenders]
+        if any(value is not None for value in values):
+            cells = ["" if value is None else show(value) for value in values]
+            rows.append([f"{WORKLOADS[workload].title}: {title}", *cells])
     return rows
 
 

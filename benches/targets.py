@@ -1,6 +1,6 @@
 """Maar's targets, each a ratio between two figures of one run."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from .errors import describe_exit
@@ -8,6 +8,7 @@ from .results import Results
 from .units import MIB, digits
 from .workloads import (
     FLOOR_CUDA,
+    FLOOR_NULL,
     FLOOR_VULKAN,
     GROWTH_SCALES,
     MAAR_CUDA,
@@ -25,6 +26,8 @@ SLAB_BYTES = 32 * MIB
 FLAT = 1.5
 # A hundred times as many queued launches may take this much more host memory.
 BOUNDED_BYTES = 32 * MIB
+# The variant that stands for the first release.
+RELEASED = "released"
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,55 @@ class Within(Faster):
         return f"{digits(1 / speedup)}×", 1 / speedup <= self.ratio
 
 
+@dataclass(frozen=True)
+class AtMost:
+    """A number that `measure` makes of a contender's figures, or None if the run lacks one."""
+
+    workload: str
+    wanted: str
+    limit: float
+    measure: Callable[[Results, str, str], float | None]
+    unit: str = "×"
+
+
+def _own(key: str) -> Callable[[Results, str, str], float | None]:
+    return lambda results, workload, name: results.figure(workload, name, key)
+
+
+def _over_serial(results: Results, workload: str, name: str) -> float | None:
+    return speedup(results, f"{workload}_serial", name, name, workload)
+
+
+def _over_fewest_barriers(results: Results, workload: str, name: str) -> float | None:
+    own, joined = (results.figure(workload, name, key) for key in ("value", "joined"))
+    null = results.figure(workload, FLOOR_NULL)
+    return own / max(null, joined) if own and null and joined else None
+
+
+def _over_longest_stage(results: Results, workload: str, name: str) -> float | None:
+    stages = (workload, "frame_kernel", "frame_upload", "frame_download")
+    own, kernel, upload, download = (results.figure(each, name) for each in stages)
+    return own / max(kernel, upload + download) if own and kernel and upload and download else None
+
+
+SERVING = [
+    AtMost("warm_call", "no driver allocation", 0, _own("driver_allocations"), ""),
+    AtMost("warm_call", "no wait inside it", 0, _own("unasked_waits"), ""),
+    *(
+        AtMost(workload, "≤ 1.15× the kernel or both copies", 1.15, _over_longest_stage)
+        for workload in ("frames_in_pairs", "frames_on_threads")
+    ),
+]
+
+SERVING_ON_VULKAN = [
+    AtMost("first_call", "≤ ⅓ of the time one by one", 1 / 3, _over_serial),
+    *(
+        AtMost(workload, f"≤ 1.25× {FLOOR_NULL} or one call", 1.25, _over_fewest_barriers)
+        for workload in ("independent_sweeps", "independent_pyramids")
+    ),
+    AtMost("beside_bulk", "≤ 1.05× the time for that work", 1.05, _own("bulk_slowdown")),
+]
+
 VULKAN_ON_GPU = [
     Within("cold_start", STOCK_VULKAN, 1),
     Faster("launch_dependent", STOCK_VULKAN, 10),
@@ -90,6 +142,7 @@ VULKAN_ON_GPU = [
     Faster("download_dma", FLOOR_VULKAN, 0.9),
     Faster("upload_padded", STOCK_VULKAN, 8),
     Faster("upload_padded", STOCK_CUDA, 8),
+    Faster("beside_bulk", STOCK_CUDA, 5),
     *(
         Faster(w.name, STOCK_CUDA, 1)
         for w in WORKLOADS.values()
@@ -120,6 +173,8 @@ CUDA = [
         if w.suite == "speed" and STOCK_CUDA in w.contenders and w.name not in _CUDA_GAINS
     ),
     *(Faster(workload, STOCK_CUDA, ratio) for workload, ratio in _CUDA_GAINS.items()),
+    Within("new_scalars", STOCK_CUDA, 1.05),
+    Within("warm_call", STOCK_CUDA, 1.05),
     Faster("upload_dma", FLOOR_CUDA, 0.9),
     Faster("download_dma", FLOOR_CUDA, 0.9),
 ]
@@ -148,6 +203,8 @@ def verdicts(results: Results) -> Iterator[Verdict]:
         if base in targets:
             for target in targets[base]:
                 yield from _compare(results, name, target)
+            if results.setup["device_type"] != "cpu":
+                yield from _serving(results, Contender.named(name))
             yield from _growth(results, name)
             if exits := results.exits.get(name):
                 yield Verdict(name, "Exit", "clean", describe_exits(exits), not any(exits))
@@ -170,6 +227,20 @@ def _compare(results: Results, name: str, target: Faster) -> Iterator[Verdict]:
         yield Verdict(name, title, target.wanted, "failed", False)
     else:
         yield Verdict(name, title, target.wanted, f"{target.peer} failed", None)
+
+
+def _serving(results: Results, contender: Contender) -> Iterator[Verdict]:
+    name = contender.name
+    for target in SERVING + (SERVING_ON_VULKAN if contender.api == "vulkan" else []):
+        title = WORKLOADS[target.workload].title
+        if results.failure(target.workload, name):
+            yield Verdict(name, title, target.wanted, "failed", False)
+        elif (value := target.measure(results, target.workload, name)) is not None:
+            measured = digits(value) + target.unit
+            yield Verdict(name, title, target.wanted, measured, value <= target.limit)
+    if contender.variant != RELEASED:
+        peer = Contender(contender.base, RELEASED).name
+        yield from _compare(results, name, Faster("fresh_download", peer, 2))
 
 
 def _growth(results: Results, name: str) -> Iterator[Verdict]:

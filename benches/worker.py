@@ -3,6 +3,7 @@
 A worker prints `@ready`, and then answers each line of its input, `WORKLOAD SIZE...`, with
 `@figures NAME=NUMBER...` or `@failed REASON`. It exits when its input ends. BENCH_BUDGET gives the
 seconds to spend on a measurement, and BENCH_SPAWNED_AT the monotonic time of the worker's start.
+BENCH_KERNELS_RUN=0 says that the device runs no kernel.
 """
 
 import contextlib

@@ -8,9 +8,13 @@ FLOOR_VULKAN, FLOOR_CUDA = "floor-vulkan", "floor-cuda"
 MAAR_VULKAN, MAAR_CUDA = "maar-vulkan", "maar-cuda"
 # Halide's cuda target, on Vulkan.
 MAAR_PTX = "maar-ptx"
+# The program of maar-vulkan on the null plugin: the calling thread's own time.
+FLOOR_NULL = "floor-null"
 _MAARS = (MAAR_VULKAN, MAAR_PTX, MAAR_CUDA)
-CONTENDERS = (STOCK_VULKAN, STOCK_CUDA, FLOOR_VULKAN, FLOOR_CUDA, *_MAARS)
-SUITES = ("speed", "applications", "jit", "growth")
+CONTENDERS = (STOCK_VULKAN, STOCK_CUDA, FLOOR_VULKAN, FLOOR_CUDA, FLOOR_NULL, *_MAARS)
+SUITES = ("speed", "serving", "applications", "jit", "growth")
+# At full size, these take a software device minutes.
+SMALL_ON_CPU = ("serving", "applications", "jit")
 GROWTH_SCALES = (1, 10, 100)
 
 
@@ -36,6 +40,10 @@ class Contender:
         return self.base.split("-")[0]
 
     @property
+    def built_as(self) -> "Contender":
+        return Contender(MAAR_VULKAN if self.base == FLOOR_NULL else self.base)
+
+    @property
     def api(self) -> str:
         return "vulkan" if self.base == MAAR_PTX else self.target
 
@@ -57,6 +65,10 @@ class Workload:
     # The figure is bytes a second, not seconds.
     is_rate: bool = False
     suffix: str = ""
+    # It gets a process of its own, in which no compiled kernel comes from a cache.
+    is_cold: bool = False
+    # A fast path that is turned off, which makes it a peer of the workload with that path.
+    disables: str = ""
 
     @property
     def name(self) -> str:
@@ -84,6 +96,54 @@ _SPEED = [
     Workload("speed", "upload_dma", _LARGE, _SMALL, "Upload, DMA memory", _DMA, is_rate=True),
     Workload("speed", "download_dma", _LARGE, _SMALL, "Download, DMA memory", _DMA, is_rate=True),
     Workload("speed", "upload_padded", _FRAME, _SMALL, "Upload 1,080 padded rows"),
+]
+
+_SERVERS = (STOCK_CUDA, *_MAARS)
+_FIRST_CALL = Workload(
+    "serving", "first_call", _SMALL, (32, 32), "First call, 32 kernels", _SERVERS, is_cold=True
+)
+_SERVING = [
+    _FIRST_CALL,
+    replace(
+        _FIRST_CALL,
+        title="First call, compiled one by one",
+        contenders=(MAAR_VULKAN, MAAR_PTX),
+        suffix="_serial",
+        disables="parallel_compile",
+    ),
+    # Its intermediates lie on both sides of 8 MiB, from which a buffer has a slab of its own.
+    Workload("serving", "warm_call", (1536, 1280), (32, 32), "Warm call, 32 stages", _SERVERS),
+    Workload("serving", "new_scalars", (1000,), (20,), "Launch, new scalars", _SERVERS),
+    # The sizes are the width, the height and the number of calls.
+    *(
+        Workload("serving", request, sizes, (128, 16, 3), title, (*_SERVERS, FLOOR_NULL))
+        for request, sizes, title in [
+            ("independent_sweeps", (1024, 1000, 8), "8 independent sweeps"),
+            ("independent_pyramids", (256, 256, 64), "64 independent pyramids"),
+        ]
+    ),
+    # The sizes are the width, the height and the kernel's steps.
+    *(
+        Workload("serving", request, (3840, 2160, 300), (64, 32, 2), title, _SERVERS)
+        for request, title in [
+            ("frame_kernel", "4K frame: its kernel"),
+            ("frame_upload", "4K frame: its upload"),
+            ("frame_download", "4K frame: its download"),
+            ("frames_in_turn", "4K frames, one at a time"),
+            ("frames_in_pairs", "4K frames, two in flight"),
+            ("frames_on_threads", "4K frames, four threads"),
+            ("beside_bulk", "Round trip beside bulk work"),
+        ]
+    ),
+    Workload(
+        "serving",
+        "fresh_download",
+        _LARGE,
+        _SMALL,
+        "Download, fresh memory",
+        _SERVERS,
+        is_rate=True,
+    ),
 ]
 
 # The sizes are the width, the height and the number of calls.
@@ -130,7 +190,7 @@ _GROWTH = [
 
 WORKLOADS = {
     workload.name: workload
-    for workload in _SPEED + _APPLICATIONS + _CUDA_APPLICATIONS + _JIT + _GROWTH
+    for workload in _SPEED + _SERVING + _APPLICATIONS + _CUDA_APPLICATIONS + _JIT + _GROWTH
 }
 
 
@@ -145,12 +205,13 @@ class Entry:
     @property
     def program(self) -> str | None:
         """The file name of its compiled worker. The JIT's worker is a script."""
-        return None if self.suite == "jit" else f"{self.suite}-{self.contender.base}"
+        return None if self.suite == "jit" else f"{self.suite}-{self.contender.built_as.base}"
 
 
 def entries_of(workloads: Sequence[Workload], contenders: Sequence[Contender]) -> Iterator[Entry]:
     for suite in SUITES:
         for contender in contenders:
             own = [w for w in workloads if w.suite == suite and contender.base in w.contenders]
+            own = [w for w in own if not (w.disables and contender.variant)]
             if own:
                 yield Entry(suite, contender, own)

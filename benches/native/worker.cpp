@@ -47,6 +47,8 @@ void require(bool holds, const std::string &complaint) {
     if (!holds) throw std::runtime_error(complaint);
 }
 
+bool kernels_run() { return from_environment("BENCH_KERNELS_RUN", 1); }
+
 double now() {
     timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
@@ -61,16 +63,24 @@ double seconds(const Action &action) {
     return now() - start;
 }
 
-double median_seconds(const Action &action) {
+double median(std::vector<double> samples) {
+    std::sort(samples.begin(), samples.end());
+    return (samples[(samples.size() - 1) / 2] + samples[samples.size() / 2]) / 2;
+}
+
+double median_of(const std::function<double()> &sample) {
     static const double budget = from_environment("BENCH_BUDGET", 0.1);
     std::vector<double> samples;
     double spent = 0;
     // Three samples at least, unless the work is so slow that one says enough.
     do {
-        spent += samples.emplace_back(seconds(action));
+        spent += samples.emplace_back(sample());
     } while (spent < budget || (samples.size() < 3 && spent < 5 * budget));
-    std::sort(samples.begin(), samples.end());
-    return (samples[(samples.size() - 1) / 2] + samples[samples.size() / 2]) / 2;
+    return median(samples);
+}
+
+double median_seconds(const Action &action) {
+    return median_of([&] { return seconds(action); });
 }
 
 double warm_median_seconds(const Action &action) {

@@ -22,9 +22,15 @@ int serve(const Workloads &workloads);
 // Fails the current workload, and no other, unless `holds`.
 void require(bool holds, const std::string &complaint);
 
+// False on the null plugin, where there is no result to check.
+bool kernels_run();
+
 double now();
 double seconds_since_spawn();
 double seconds(const Action &action);
+double median(std::vector<double> samples);
+// The median of as many samples, each in seconds, as fit the time budget.
+double median_of(const std::function<double()> &sample);
 // The median of as many runs as fit the time budget.
 double median_seconds(const Action &action);
 // The same, after one run that pays for compiling kernels and growing pools.

@@ -39,6 +39,29 @@ def test_every_compiled_workload_is_right_under_maar_and_the_floor(bench):
     assert "splat" in results.kernels["bilateral_grid"]["maar-vulkan"]
 
 
+def test_the_serving_suite_is_right_on_both_targets_and_timed_on_the_null_plugin(bench):
+    output = bench(*BRIEFLY, "-w", "serving", "-c", "maar-vulkan", "maar-ptx", "floor-null")
+    results = bench.results()
+    assert results.failures == {}
+    for workload in WORKLOADS.values():
+        if workload.suite == "serving" and f"Left out: {workload.name}," not in output.stderr:
+            assert results.figure(workload.name, "maar-vulkan") > 0
+            assert results.figure(workload.name, "maar-ptx") > 0
+    assert results.figure("first_call", "maar-vulkan", "dispatches") == 1 + 32
+    assert results.figure("warm_call", "maar-vulkan", "driver_allocations") == 0
+    assert results.figure("beside_bulk", "maar-vulkan", "bulk_slowdown") > 0
+    assert results.figure("independent_sweeps", "floor-null") > 0
+    assert "8 independent sweeps: as one call" in output.stdout
+
+
+def test_a_wrong_frame_is_reported(bench):
+    env = {"MAAR_FAULT_KERNEL": "grind"}
+    bench(*BRIEFLY, "-w", "frames", "beside_bulk", "-c", "maar-vulkan", env=env, status=1)
+    failures = bench.results().failures
+    assert len(failures) == 4
+    assert all("wrong result at (0, 0)" in each["maar-vulkan"] for each in failures.values())
+
+
 def test_the_cuda_targets_applications_are_right_on_vulkan(bench):
     bench(*BRIEFLY, "-w", "applications", "-c", "maar-ptx")
     results = bench.results()

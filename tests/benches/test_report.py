@@ -46,6 +46,26 @@ def test_a_higher_rate_is_faster():
     assert judged(results) == {"≥ 2.5× the speed of stock-cuda": ("3.00×", True)}
 
 
+def test_serving_is_judged_by_the_larger_of_its_floors():
+    times = {"frame_kernel": 4, "frame_upload": 1, "frame_download": 2, "frames_in_pairs": 5}
+    times |= {"first_call": 1, "first_call_serial": 4, "independent_sweeps": 6, "warm_call": 1}
+    results = results_of(
+        {(workload, "maar-vulkan"): [time] for workload, time in times.items()}
+        | {("independent_sweeps", "floor-null"): [3]}
+        | {("fresh_download", "maar-vulkan"): [9], ("fresh_download", "maar-vulkan+released"): [3]}
+    )
+    results.rounds["independent_sweeps"]["maar-vulkan"][0]["joined"] = 5
+    results.rounds["warm_call"]["maar-vulkan"][0] |= {"driver_allocations": 2, "unasked_waits": 0}
+    assert judged(results) == {
+        "no driver allocation": ("2.00", False),
+        "no wait inside it": ("0.00", True),
+        "≤ 1.15× the kernel or both copies": ("1.25×", False),
+        "≤ ⅓ of the time one by one": ("0.250×", True),
+        "≤ 1.25× floor-null or one call": ("1.20×", True),
+        "≥ 2× the speed of maar-vulkan+released": ("3.00×", True),
+    }
+
+
 def test_lavapipe_has_targets_of_its_own_and_only_without_threads():
     single = results_of(LAUNCH, device_type="cpu", LP_NUM_THREADS="0")
     assert judged(single) == {"≥ 3× the speed of stock-vulkan": ("16.0×", True)}
