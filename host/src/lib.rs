@@ -14,6 +14,7 @@ mod device;
 mod environment;
 mod error;
 mod handle;
+mod handle_table;
 mod host_memory;
 mod linux;
 mod loader;
@@ -25,10 +26,8 @@ mod properties;
 mod raw;
 mod scope;
 mod session;
-mod spares;
 mod stats;
 mod swap;
-mod table;
 #[doc(hidden)]
 pub mod trace;
 
@@ -44,7 +43,6 @@ pub use plugin::Plugin;
 pub use properties::{Counters, Properties};
 pub use scope::Scope;
 pub use session::Session;
-pub use spares::on_spares_unwanted;
 pub use stats::Stats;
 
 #[cfg(doctest)]

@@ -61,7 +61,6 @@ impl Scope {
     /// Its counters. Asking loads no plugin. A forked child that can't use its parent's devices
     /// gets zeros.
     pub fn stats(&self) -> Stats {
-        crate::spares::free();
         self.try_stats().0
     }
 
@@ -89,7 +88,6 @@ impl Scope {
 
     /// Waits for each device's work, and returns unused memory to the drivers.
     pub fn trim(&self) -> Result<()> {
-        crate::spares::free();
         let devices = self.members()?.devices.clone();
         let mut outcome = Ok(());
         for member in devices {

@@ -180,3 +180,26 @@ def test_a_bad_option_is_refused_before_the_command_starts(maar, options, cause)
     result = maar.cli("run", *options, "--", "echo", "started", status=2)
     assert cause in result.stderr
     assert result.stdout == ""
+
+
+def test_stats_leave_the_calls_as_they_are(maar):
+    (maar.scratch / "app.py").write_text(
+        """
+import halide as hl
+x, first, second = hl.Var("x"), hl.Func("first"), hl.Func("second")
+first[x] = x * 2
+second[x] = first[x] + first[x + 1]
+for func in first.compute_root(), second:
+    func.gpu_tile(x, hl.Var("outer"), hl.Var("inner"), 8)
+for _ in range(3):
+    assert second.realize([64], hl.Target("host-vulkan"))[5] == 22
+"""
+    )
+    listings = []
+    for options in [], ["--stats", "stats.json"]:
+        maar.cli("run", "--record", "app.trace", *options, "--", sys.executable, "app.py")
+        calls = json.loads(maar.cli("show", "--json", "app.trace").stdout)["calls"]
+        commands = maar.cli("show", "--commands", "app.trace").stdout
+        listings.append(([call["call"] for call in calls], commands))
+    assert listings[0] == listings[1]
+    assert listings[0][0].count("allocate") == 6

@@ -1,7 +1,7 @@
 //! A device's live buffers, and how views share their memory.
 
 use crate::abi::MaarBuffer;
-use crate::table::{Entry, Table};
+use crate::handle_table::{self, Entry, Handles};
 use crate::{Buffer, Result};
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -66,12 +66,30 @@ pub(crate) fn pieces(range: Range<u64>, limit: usize) -> impl Iterator<Item = (u
     range.clone().step_by(limit).map(move |at| (at, (range.end - at).min(limit as u64) as usize))
 }
 
-/// The details of an entry are its sharing, bytes, root (0 for itself), root's bytes and offset.
-pub(crate) struct Buffers(Table<5>);
+impl Buffer {
+    /// Keeps two words for the adapter that has just made the buffer, so that it needs no table of
+    /// its own. They start as zeros.
+    #[doc(hidden)]
+    #[inline]
+    pub fn set_payload(self, payload: [u64; 2]) {
+        handle_table::set_payload(self.0, payload);
+    }
+
+    /// Those words and the buffer's size, until it is freed or its device is closed.
+    #[doc(hidden)]
+    #[inline]
+    pub fn payload(self) -> Option<([u64; 2], u64)> {
+        handle_table::payload(self.0)
+    }
+}
+
+/// An entry's level is its sharing. Its details are its bytes, root (0 for itself), root's bytes and
+/// offset.
+pub(crate) struct Buffers(Handles);
 
 impl Buffers {
     pub(crate) fn new() -> Self {
-        Self(Table::new("buffer"))
+        Self(Handles::new("buffer"))
     }
 
     #[inline]
@@ -81,7 +99,7 @@ impl Buffers {
 
     #[inline]
     pub(crate) fn insert(&self, target: MaarBuffer, bytes: u64, sharing: Sharing) -> Result<u64> {
-        self.0.insert(target, [sharing as u64, bytes, 0, bytes, 0])
+        self.0.insert_with(target, sharing as u8, [bytes, 0, bytes, 0])
     }
 
     pub(crate) fn insert_view(
@@ -92,7 +110,11 @@ impl Buffers {
         bytes: u64,
     ) -> Result<u64> {
         let Placement { root, root_bytes, sharing, .. } = *parent;
-        self.0.insert(target, [sharing as u64, bytes, root.0, root_bytes, parent.offset + offset])
+        self.0.insert_with(
+            target,
+            sharing as u8,
+            [bytes, root.0, root_bytes, parent.offset + offset],
+        )
     }
 
     #[inline]
@@ -105,7 +127,7 @@ impl Buffers {
     }
 
     pub(crate) fn share(&self, buffer: Buffer, sharing: Sharing) {
-        self.0.raise_detail(buffer.0, 0, sharing as u64);
+        self.0.raise_level(buffer.0, sharing as u8);
     }
 
     pub(crate) fn placement(&self, buffer: Buffer) -> Result<Placement> {
@@ -122,17 +144,17 @@ impl Buffers {
             by_root.entry(placement.root).or_default().push(placement);
         }
         let family = |(root, mut members): (Buffer, Vec<Placement>)| {
-            members.sort_by_key(|member| (member.handle != root, member.offset));
+            members.sort_by_key(|member| (member.handle != root, member.offset, member.handle));
             Family { root, bytes: members[0].root_bytes, members }
         };
         by_root.into_iter().map(family).collect()
     }
 }
 
-fn decode(entry: Entry<5>) -> Placement {
-    let [sharing, bytes, root, root_bytes, offset] = entry.details;
+fn decode(entry: Entry) -> Placement {
+    let [bytes, root, root_bytes, offset] = entry.details;
     let (handle, target) = (Buffer(entry.handle), entry.target);
     let root = if root == 0 { handle } else { Buffer(root) };
-    let sharing = [Sharing::Private, Sharing::Pinned, Sharing::Shared][sharing as usize];
+    let sharing = [Sharing::Private, Sharing::Pinned, Sharing::Shared][usize::from(entry.level)];
     Placement { handle, target, bytes, root, root_bytes, offset, sharing }
 }

@@ -79,7 +79,7 @@ impl Device {
             || Described::create_program(format, code),
             |state| {
                 let target = state.raw.create_program(format, code)?;
-                let handle = state.programs.insert(target, []);
+                let handle = state.programs.insert(target);
                 let handle = handle.inspect_err(|_| _ = state.raw.destroy_program(target))?;
                 let source = Source { format, code: code.into(), kernels: Vec::new() };
                 state.sources.lock().insert(Program(handle), source);
@@ -123,7 +123,7 @@ impl Device {
         self.call(describe, |state| {
             let target =
                 state.raw.create_kernel(state.programs.target(program.0)?, name, parameters)?;
-            let handle = Kernel(state.kernels.insert(target, [])?);
+            let handle = Kernel(state.kernels.insert(target)?);
             let kernel = KernelSource {
                 handle,
                 name: name.into(),

@@ -23,6 +23,7 @@ impl Device {
         self.allocate_with(bytes, MAAR_BUFFER_ZEROED)
     }
 
+    #[inline]
     pub(crate) fn allocate_with(&self, bytes: u64, flags: u32) -> Result<Buffer> {
         self.call(
             || Call::Allocate { bytes, flags },
@@ -54,6 +55,7 @@ impl Device {
     }
 
     /// Frees a buffer or a view. Work already recorded on it still completes.
+    #[inline]
     pub fn free(&self, buffer: Buffer) -> Result<()> {
         if fork::is_stranded() {
             return Ok(());

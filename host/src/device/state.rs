@@ -2,10 +2,10 @@
 
 use super::buffers::Buffers;
 use crate::abi::*;
+use crate::handle_table::Handles;
 use crate::observe::{Described, Names, Observers};
 use crate::raw::{CommandSink, RawDevice, Settings};
 use crate::stats::Carried;
-use crate::table::Table;
 use crate::{Buffer, Counters, Kernel, Program, Result};
 use parking_lot::Mutex;
 use std::collections::{BTreeMap, HashSet, VecDeque};
@@ -22,8 +22,8 @@ pub(crate) struct State {
     pub(crate) index: Option<u32>,
     pub(crate) settings: Settings,
     pub(crate) buffers: Buffers,
-    pub(crate) kernels: Table<0>,
-    pub(crate) programs: Table<0>,
+    pub(crate) kernels: Handles,
+    pub(crate) programs: Handles,
     pub(crate) sources: Mutex<BTreeMap<Program, Source>>,
     pub(crate) names: Arc<Names>,
     pub(crate) marks: Mutex<Marks>,
@@ -46,8 +46,8 @@ impl State {
             index,
             settings,
             buffers: Buffers::new(),
-            kernels: Table::new("kernel"),
-            programs: Table::new("program"),
+            kernels: Handles::new("kernel"),
+            programs: Handles::new("program"),
             sources: Mutex::default(),
             names: Arc::default(),
             marks: Mutex::default(),

@@ -81,7 +81,6 @@ impl Session {
     }
 
     fn replace(&self, plugin: Option<Plugin>, index: Option<u32>) -> Result<()> {
-        crate::spares::free();
         let _hazard = Hazard::begin()?;
         let mut control = self.0.control.lock();
         let plugin = plugin.unwrap_or_else(|| self.plugin());

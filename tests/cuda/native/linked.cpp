@@ -482,15 +482,13 @@ CASE(memory_goes_back_on_request_and_work_goes_on_after_a_release) {
     repeat(four_steps, 4);
 }
 
-CASE(a_freed_buffer_comes_back_unseen_and_only_once) {
-    uint64_t first = 0;
+CASE(freed_memory_comes_back_and_only_once) {
     for (int i = 0; i < 100; i++) {
         Words one(words), other(words);
         EXPECT(one.device_malloc(cuda()) == 0 && other.device_malloc(cuda()) == 0);
-        EXPECT(address(one) != address(other) && (i == 0 || address(one) == first));
-        first = address(one);
+        EXPECT(address(one) != address(other));
     }
-    EXPECT(counter("allocations") == 2 && counter("live_buffers") == 0);
+    EXPECT(counter("driver_allocations") == 1 && counter("live_buffers") == 0);
     for (int i = 1; i <= 100; i++) EXPECT(Words(i).device_malloc(cuda()) == 0);
     EXPECT(counter("peak_live_bytes") < 4 * 100 * 40 && counter("live_bytes") == 0);
 }

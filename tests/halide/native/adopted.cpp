@@ -71,6 +71,18 @@ CASE(a_pipeline_writes_into_a_crop_of_a_wrapped_buffer) {
     halide_device_release(nullptr, vulkan());
 }
 
+CASE(a_wrapped_buffer_is_detached_after_its_device_was_released) {
+    Application application;
+    app = &application;
+    MappedBuffer memory = create_buffer(app->physical_device, app->device, 19 * 13);
+    Image wrapped(nullptr, 19, 13);
+    EXPECT(halide_vulkan_wrap_vk_buffer(nullptr, wrapped, (uint64_t)memory.buffer) == 0);
+    halide_device_release(nullptr, vulkan());
+    destroy_buffer(app->device, memory);
+    app = nullptr;
+    EXPECT(halide_vulkan_detach_vk_buffer(nullptr, wrapped) == 0 && !wrapped.has_device_allocation());
+}
+
 CASE(buffers_copy_between_two_logical_devices) {
     Application first, second;
     app = &first;

@@ -174,12 +174,12 @@ CASE(freed_memory_is_kept_only_while_reuse_is_on) {
     EXPECT(kept_after_free() == 0 && works());
 }
 
-CASE(a_freed_buffer_comes_back_unless_that_would_show) {
+CASE(freed_memory_comes_back_cleared_and_not_while_a_crop_holds_it) {
     Image source = ramp(), result = blank();
     for (int i = 0; i < 50; i++) {
         EXPECT(chain(source, result) == 0 && Image(5, 5).device_malloc(vulkan()) == 0);
     }
-    EXPECT(is_scaled_ramp(result) && counter("allocations") == 4 && counter("live_buffers") == 2);
+    EXPECT(is_scaled_ramp(result) && counter("allocations") == 102 && counter("live_buffers") == 2);
 
     Image next = blank();
     EXPECT(result.device_free() == 0 && next.device_malloc(vulkan()) == 0);
@@ -192,6 +192,19 @@ CASE(a_freed_buffer_comes_back_unless_that_would_show) {
     EXPECT(parent.device_free() == 0 && scale(source, next) == 0);
     EXPECT(halide_buffer_copy(nullptr, next, vulkan(), other) == 0 && scale(crop, next) == 0);
     EXPECT(is_scaled_ramp(next) && halide_device_release_crop(nullptr, crop) == 0);
+}
+
+CASE(while_recording_even_a_buffer_with_no_host_side_starts_as_zeros) {
+    Image source = ramp(), seen = blank();
+    for (int round = 0; round < 3; round++) {
+        Image on_device(nullptr, 19, 13);
+        EXPECT(round != 1 || maar_start_recording("zeros.trace", nullptr) == MAAR_OK);
+        EXPECT(on_device.device_malloc(vulkan()) == 0);
+        EXPECT(halide_buffer_copy(nullptr, on_device, nullptr, seen) == 0);
+        EXPECT(round == 0 || seen.all_equal(0));
+        EXPECT(halide_buffer_copy(nullptr, source, vulkan(), on_device) == 0 && on_device.device_sync() == 0);
+    }
+    EXPECT(maar_stop_recording(nullptr) == MAAR_OK);
 }
 
 CASE(the_profile_and_debug_targets_work) {

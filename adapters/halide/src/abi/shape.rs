@@ -20,29 +20,30 @@ pub(crate) struct Span {
 }
 
 /// No memory is this large, and sums of a few such numbers don't overflow.
-const LARGEST: i128 = 1 << 60;
+const LARGEST: u64 = 1 << 60;
 
 impl<'a> Shape<'a> {
     pub(crate) fn of(buffer: &'a HalideBuffer) -> Self {
         Self { element_bytes: buffer.element_bytes(), dimensions: buffer.dimensions() }
     }
 
+    #[inline]
     pub(crate) fn span(self) -> Result<Span> {
-        let (mut below, mut above) = (0, 1);
+        let (mut below, mut above) = (0_u64, 0_u64);
         for d in self.dimensions {
             if d.extent <= 0 {
                 return Ok(Span::default());
             }
-            let reach = i128::from(i64::from(d.stride) * i64::from(d.extent - 1));
-            below -= reach.min(0);
-            above += reach.max(0);
+            let reach = i64::from(d.stride) * i64::from(d.extent - 1);
+            let side = if reach < 0 { &mut below } else { &mut above };
+            *side = side.saturating_add(reach.unsigned_abs());
         }
-        let element = i128::from(self.element_bytes);
-        let bytes = (below + above) * element;
+        let bytes =
+            below.saturating_add(above).saturating_add(1).saturating_mul(self.element_bytes);
         if bytes > LARGEST {
-            bail!("a buffer of {bytes} bytes is larger than any memory");
+            bail!("a buffer of at least {bytes} bytes is larger than any memory");
         }
-        Ok(Span { bytes: bytes as u64, origin: (below * element) as u64 })
+        Ok(Span { bytes, origin: below * self.element_bytes })
     }
 
     /// How far `position` along a dimension lies from its minimum.

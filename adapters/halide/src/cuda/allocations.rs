@@ -56,7 +56,6 @@ pub(super) fn forget(field: u64) -> Option<Memory> {
 
 /// Has recordings capture what other code writes to the allocations that are live now.
 pub(super) fn share_all(service: &Service) {
-    service.free_spares();
     let all: Vec<_> = ALLOCATIONS.lock().values().map(|allocation| allocation.memory).collect();
     for memory in all {
         // Another thread may have freed it.

@@ -143,16 +143,6 @@ pub(crate) fn end_lease(call: &Call) {
     Handlers::of(call).release(call);
 }
 
-/// The call's device, once the call's stream follows all earlier work on it. A failure is left for
-/// the next call to meet again.
-#[inline]
-pub(crate) fn ordered_device(call: &Call) -> Option<u64> {
-    match is_leased(call) || STREAMS_CHANGE.load(Relaxed) {
-        true => enter(call, Which::Current, true, |open| Ok(open.serial)).ok(),
-        false => call.opened_device(),
-    }
-}
-
 /// The primary context of the device that a call asks for. Without `create`, it may be 0.
 fn own_context(call: &Call, create: bool) -> Result<Handle> {
     let serial = if create { Some(call.own_device()?) } else { call.opened_device() };

@@ -9,14 +9,15 @@ pub(crate) mod order;
 mod pointers;
 
 use crate::abi::error::{Result, bail};
+use crate::abi::shape::Span;
 use crate::abi::types::{Code, HalideBuffer, UserContext};
-use crate::services::call::{Api, Call, Freeing, Service, Work};
+use crate::services::call::{Api, Call, Service, Work};
 use crate::services::devices::{Lease, Which};
 use crate::services::memory::Memory;
 use crate::services::module::Module;
 use crate::services::ptx;
 use crate::services::settings::{Route, Settings, environment};
-use maar_host::{Buffer, Device, Properties, Session};
+use maar_host::{Properties, Session};
 
 pub(crate) static SERVICE: Service = Service::new(&Cuda);
 
@@ -99,34 +100,34 @@ impl Api for Cuda {
         context::end_lease(call);
     }
 
-    /// A fill would cost as much as a launch.
-    fn clears_memory(&self) -> bool {
-        false
-    }
-
-    fn spares_device(&self, call: &Call) -> Option<u64> {
-        context::ordered_device(call)
-    }
-
-    fn locate(&self, device: &Device, buffer: Buffer) -> Result<u64> {
-        pointers::locate(device, buffer)
-    }
-
-    fn remember(&self, memory: Memory) -> u64 {
-        allocations::remember(memory)
+    /// It is not cleared, since a fill would cost as much as a launch.
+    fn allocate(&self, call: &Call, span: Span, _: bool) -> Result<u64> {
+        context::enter(call, Which::Current, true, |open| {
+            let device = &open.device;
+            let buffer = device.allocate(span.bytes)?;
+            let address =
+                pointers::locate(device, buffer).inspect_err(|_| _ = device.free(buffer))?;
+            open.note_buffer();
+            Ok(allocations::remember(Memory { address, ..Memory::new(open.serial, buffer, span) }))
+        })
     }
 
     fn recall(&self, call: &Call, buffer: &HalideBuffer) -> Option<Memory> {
         allocations::recall(call.devices(), buffer)
     }
 
-    fn forget(&self, field: u64) -> Option<Memory> {
-        allocations::forget(field)
-    }
-
     /// It needs no stream, and a destructor has no user context for the handlers.
-    fn freeing(&self, call: &Call, serial: u64, body: Freeing) -> Result<bool> {
-        call.devices().enter(serial, body)
+    fn free(&self, call: &Call, field: u64) -> Result<bool> {
+        let Some(Memory { serial, buffer, .. }) = allocations::forget(field) else {
+            return Ok(false);
+        };
+        let (devices, reuse) = (call.devices(), call.may_reuse_memory());
+        if devices.is_open(serial)
+            && devices.enter(serial, |open| open.free(buffer, false, reuse))?
+        {
+            call.close_if_released(serial)?;
+        }
+        Ok(true)
     }
 
     /// It may be a crop, which can't be told from its parent and must not free it.

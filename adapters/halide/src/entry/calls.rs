@@ -76,10 +76,7 @@ pub(crate) unsafe fn release(call: Call) -> c_int {
 }
 
 pub(crate) unsafe fn trim(call: Call) -> c_int {
-    call.serve(Code::Generic, || {
-        call.front.service.free_spares();
-        call.api().trim(&call)
-    })
+    call.serve(Code::Generic, || call.api().trim(&call))
 }
 
 pub(crate) unsafe fn copy(call: Call, from: Buffer, table: Table, to: Buffer) -> c_int {

@@ -1,12 +1,11 @@
 //! A call's way into a device, which is opened at its first use.
 
-use super::call::{Call, Service};
+use super::call::Call;
 use super::devices::{Lease, Open, Which};
 use super::settings::borrow;
 use crate::abi::error::{Error, Result};
 use maar_host::{Properties, Session};
 use maar_plugin_abi::MAAR_NO_DEVICE;
-use std::sync::OnceLock;
 
 impl Call {
     /// Runs `body` on a device. On the application's own, its work is then submitted.
@@ -84,7 +83,7 @@ impl Call {
         let settings = self.api().configure(self, &session)?;
         let (index, _) = self.find_device(&session)?;
         self.devices().serve(self.requested_device(), index, || {
-            session.open(index as u32, &borrow(&settings)).inspect(|_| self.begin_spares())
+            session.open(index as u32, &borrow(&settings))
         })
     }
 
@@ -95,15 +94,6 @@ impl Call {
         // SAFETY: Halide's contract has the application keep its objects until it has called
         // `halide_device_release`.
         let device = unsafe { session.adopt(&lease.native, &borrow(&settings)) }?;
-        self.devices().adopt(device, lease).inspect(|_| self.begin_spares())
-    }
-
-    fn begin_spares(&self) {
-        static SERVICES: OnceLock<Vec<&'static Service>> = OnceLock::new();
-        SERVICES.get_or_init(|| self.front.all.iter().map(|front| front.service).collect());
-        maar_host::on_spares_unwanted(|| {
-            SERVICES.get().into_iter().flatten().for_each(|service| _ = service.free_spares());
-        });
-        self.front.service.spares.begin();
+        self.devices().adopt(device, lease)
     }
 }

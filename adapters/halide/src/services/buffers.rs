@@ -1,22 +1,29 @@
 //! The device side of Halide's buffers: allocations, crops and the application's own memory.
 
-use super::call::Call;
-use super::devices::{Open, Which};
+use super::call::{Call, Front};
 use super::memory::Memory;
 use crate::abi::error::{Result, bail};
 use crate::abi::runtime::Runtime;
 use crate::abi::shape::{Shape, Span};
 use crate::abi::types::{Dirty, HalideBuffer};
-use maar_plugin_abi::MAAR_OUT_OF_MEMORY;
-use std::sync::atomic::Ordering::Relaxed;
 
 /// What `halide_malloc` gives at the least.
 const HOST_ALIGNMENT: usize = 128;
 
+#[cold]
+fn stale(field: u64) -> Result<Memory> {
+    bail!(
+        "the buffer's device side, {field:#x}, was freed or never made, or its device was \
+         released; free the device side to use the buffer again"
+    )
+}
+
 impl Call {
     #[inline]
     fn owns(&self, buffer: &HalideBuffer) -> bool {
-        self.front_of(buffer.interface).is_some_and(|f| std::ptr::eq(f.service, self.front.service))
+        let is_same_service = |other: &Front| std::ptr::eq(other.service, self.front.service);
+        std::ptr::eq(buffer.interface, &self.front.interface)
+            || self.front_of(buffer.interface).is_some_and(is_same_service)
     }
 
     #[inline]
@@ -29,19 +36,18 @@ impl Call {
         }
         match self.api().recall(self, buffer) {
             Some(memory) => Ok(memory),
-            None => {
-                bail!("the buffer's device side, {:#x}, was freed or never made", buffer.device)
-            }
+            None => stale(buffer.device),
         }
     }
 
-    /// Makes memory the buffer's device side.
+    /// Gives the buffer its `device` field.
     #[inline]
-    pub(crate) fn attach(&self, memory: Memory, buffer: &mut HalideBuffer) {
-        (buffer.device, buffer.interface) = (self.api().remember(memory), &self.front.interface);
+    pub(crate) fn attach(&self, field: u64, buffer: &mut HalideBuffer) {
+        (buffer.device, buffer.interface) = (field, &self.front.interface);
     }
 
     /// Gives the buffer a device side, unless it has one that is large enough.
+    #[inline]
     pub(crate) fn allocate(&self, buffer: &mut HalideBuffer) -> Result<()> {
         let (service, span) = (self.front.service, Shape::of(buffer).span()?);
         if buffer.device != 0 {
@@ -54,64 +60,34 @@ impl Call {
             }
         }
         self.front.register_pool();
-        let zeros = !buffer.host.is_null() && service.api.clears_memory();
-        let device = service.api.spares_device(self);
-        let memory = match device.and_then(|serial| service.spares.take(serial, span, zeros)) {
-            Some(spare) => spare,
-            None => self.new_memory(span, zeros).or_else(|error| match error.status {
-                MAAR_OUT_OF_MEMORY if service.free_spares() => self.new_memory(span, zeros),
-                _ => Err(error),
-            })?,
-        };
-        self.attach(memory, buffer);
+        let field = service.api.allocate(self, span, !buffer.host.is_null())?;
+        self.attach(field, buffer);
         Ok(())
     }
 
-    fn new_memory(&self, span: Span, zeros: bool) -> Result<Memory> {
-        self.batched_on(Which::Current, |open| {
-            let device = &open.device;
-            let buffer = if zeros {
-                device.allocate_zeroed(span.bytes)
-            } else {
-                device.allocate(span.bytes)
-            }?;
-            let address =
-                self.api().locate(device, buffer).inspect_err(|_| _ = device.free(buffer))?;
-            open.note_buffer();
-            Ok(Memory { zeros, address, ..Memory::new(open.serial, buffer, span) })
-        })
-    }
-
     /// Frees an allocation or a crop. The buffer loses its device side even if that fails.
+    #[inline]
     pub(crate) fn free(&self, buffer: &mut HalideBuffer) -> Result<()> {
-        let (service, has_device) = (self.front.service, buffer.device != 0);
-        let owned = (has_device && self.owns(buffer)).then(|| service.api.forget(buffer.device));
-        let Some(memory) = owned.flatten() else {
-            // Memory that is not the buffer's own is no error, but a stale or foreign field is.
-            let known = if has_device { self.memory(buffer).map(drop) } else { Ok(()) };
-            buffer.clear_device();
-            return known;
+        let outcome = match buffer.device {
+            0 => Ok(()),
+            field => match self.owns(buffer).then(|| self.api().free(self, field)) {
+                Some(Ok(true)) => Ok(()),
+                Some(Err(error)) => Err(error),
+                // Memory that is not the buffer's own is no error, but a stale or foreign field is.
+                _ => self.memory(buffer).map(drop),
+            },
         };
         buffer.clear_device();
+        outcome
+    }
+
+    /// Whether freed memory may stay in the pool. It runs the application's code, so it is asked
+    /// outside a device.
+    #[inline]
+    pub(crate) fn may_reuse_memory(&self) -> bool {
         let can_reuse = self.front.runtime().and_then(|runtime| runtime.can_reuse_allocations);
         // SAFETY: the context is the one that this runtime passed.
-        let reuse = can_reuse.is_none_or(|can_reuse| unsafe { can_reuse(self.user_context) });
-        if !service.devices.is_open(memory.serial)
-            || reuse && service.spares.keep(&service.devices, memory)
-        {
-            return Ok(());
-        }
-        let released = service.api.freeing(self, memory.serial, &|open: &Open| {
-            open.device.free(memory.buffer)?;
-            if !reuse {
-                open.device.trim()?;
-            } else if memory.wrapped {
-                // The application may destroy its memory as soon as this returns.
-                open.device.sync()?;
-            }
-            Ok(open.released.load(Relaxed))
-        })?;
-        if released { self.close_if_released(memory.serial) } else { Ok(()) }
+        can_reuse.is_none_or(|can_reuse| unsafe { can_reuse(self.user_context) })
     }
 
     pub(crate) fn allocate_with_host(&self, buffer: &mut HalideBuffer) -> Result<()> {
@@ -202,7 +178,9 @@ impl Call {
 
     /// Lets go of wrapped memory, once the work on it is complete.
     pub(crate) fn detach(&self, buffer: &mut HalideBuffer) -> Result<()> {
-        if buffer.device != 0 && !self.api().can_detach(&self.memory(buffer)?) {
+        // Memory that went with its device leaves only the field to clear.
+        let is_gone = self.owns(buffer) && self.api().recall(self, buffer).is_none();
+        if buffer.device != 0 && !is_gone && !self.api().can_detach(&self.memory(buffer)?) {
             bail!("the buffer wraps nothing; free it, don't detach it");
         }
         // Halide's destructors assert that this succeeds, and a lost device touches nothing more.

@@ -5,12 +5,12 @@ use super::memory::Memory;
 use super::module::Module;
 use super::programs::Programs;
 use super::settings::Settings;
-use super::spares::Spares;
 use crate::abi::error::{Error, Result, notify};
 use crate::abi::jit;
 use crate::abi::runtime::{self, Runtime};
+use crate::abi::shape::Span;
 use crate::abi::types::{AllocationPool, Code, ContextCall, HalideBuffer, Interface, UserContext};
-use maar_host::{Buffer, Device, Properties, Session};
+use maar_host::{Properties, Session};
 use std::ffi::{CString, c_int};
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -57,26 +57,14 @@ pub(crate) trait Api: Sync {
 
     fn release(&self, call: &Call, lease: &Lease);
 
-    /// Whether a new buffer that has a host side reads as zeros, as under Halide's own runtime.
-    fn clears_memory(&self) -> bool;
+    /// Allocates on the call's device, and gives the value of the `device` field, which is not 0.
+    fn allocate(&self, call: &Call, span: Span, has_host: bool) -> Result<u64>;
 
-    /// The device whose spares the call may take, if any.
-    fn spares_device(&self, call: &Call) -> Option<u64>;
-
-    /// The `address` of a new allocation.
-    fn locate(&self, device: &Device, buffer: Buffer) -> Result<u64>;
-
-    /// Makes the value of a buffer's `device` field, which is not 0.
-    fn remember(&self, memory: Memory) -> u64;
-
-    /// A buffer's memory, for the caller to use.
+    /// The memory behind a buffer's `device` field.
     fn recall(&self, call: &Call, buffer: &HalideBuffer) -> Option<Memory>;
 
-    /// Ends a field, and gives the memory that is to be freed with it, if any.
-    fn forget(&self, field: u64) -> Option<Memory>;
-
-    /// Runs the `body` that frees memory of a device.
-    fn freeing(&self, call: &Call, serial: u64, body: Freeing) -> Result<bool>;
+    /// Frees the memory that is a field's own, and says whether there was any.
+    fn free(&self, call: &Call, field: u64) -> Result<bool>;
 
     /// Frees a device side that has become too small, if it can tell that it may.
     fn make_room(&self, call: &Call, buffer: &mut HalideBuffer) -> Result<()>;
@@ -112,25 +100,17 @@ pub(crate) trait Api: Sync {
 }
 
 pub(crate) type Work<'a> = &'a mut dyn FnMut(&Open) -> Result<()>;
-/// It says whether the device was released.
-pub(crate) type Freeing<'a> = &'a dyn Fn(&Open) -> Result<bool>;
 
 /// An API, with all that the process holds for it.
 pub(crate) struct Service {
     pub api: &'static dyn Api,
     pub devices: Devices,
     pub programs: Programs,
-    pub spares: Spares,
 }
 
 impl Service {
     pub(crate) const fn new(api: &'static dyn Api) -> Self {
-        Self { api, devices: Devices::new(), programs: Programs::new(), spares: Spares::new() }
-    }
-
-    /// Says whether there were any. No call may be inside a device.
-    pub(crate) fn free_spares(&self) -> bool {
-        self.spares.free_all(&self.devices)
+        Self { api, devices: Devices::new(), programs: Programs::new() }
     }
 }
 
@@ -241,7 +221,7 @@ impl Call {
     #[inline]
     pub(crate) fn serve_quietly(&self, what: &str, body: impl FnOnce() -> Result<()>) -> c_int {
         if let Err(error) = maar_host::catch(body) {
-            tracing::error!("{what}: {error}");
+            log_failure(what, &error);
         }
         0
     }
@@ -261,4 +241,9 @@ impl Call {
             }
         }
     }
+}
+
+#[cold]
+fn log_failure(what: &str, error: &Error) {
+    tracing::error!("{what}: {error}");
 }

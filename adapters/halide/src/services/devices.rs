@@ -4,7 +4,7 @@
 //! number, so that buffers and kernels of a closed device are recognized.
 
 use crate::abi::error::{Error, Result, bail};
-use maar_host::{Device, Program};
+use maar_host::{Buffer, Device, Program};
 use maar_plugin_abi::{MAAR_INVALID_STATE, MaarNativeDevice};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use std::collections::BTreeMap;
@@ -46,6 +46,20 @@ impl Open {
         if self.released.load(Relaxed) {
             self.released.store(false, Relaxed);
         }
+    }
+
+    /// Frees memory, which goes back to the driver unless it may be used again. Says whether the
+    /// device was released, and so may be due to close.
+    #[inline]
+    pub(crate) fn free(&self, buffer: Buffer, is_wrapped: bool, reuse: bool) -> Result<bool> {
+        self.device.free(buffer)?;
+        if !reuse {
+            self.device.trim()?;
+        } else if is_wrapped {
+            // The application may destroy its memory as soon as this returns.
+            self.device.sync()?;
+        }
+        Ok(self.released.load(Relaxed))
     }
 }
 

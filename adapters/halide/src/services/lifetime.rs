@@ -24,7 +24,6 @@ impl Call {
     /// Closes devices. One of Maar's own that works and still has buffers keeps just those, so that
     /// their contents are not lost, and closes with the last.
     pub(crate) fn release_devices(&self) -> Result<()> {
-        self.front.service.spares.end(self.devices());
         let keep_buffers = |open: &Open| {
             open.released.store(true, Relaxed);
             open.device.trim().and_then(|()| open.device.sync()).is_ok()

@@ -14,10 +14,6 @@ pub(crate) struct Memory {
     pub origin: u64,
     /// Whether the application owns the memory.
     pub wrapped: bool,
-    /// Whether a crop or the application may still reach it once its buffer is freed.
-    pub aliased: bool,
-    /// Whether it reads as zeros, having never been used.
-    pub zeros: bool,
     /// For CUDA, the address of its lowest byte.
     pub address: u64,
 }
@@ -25,8 +21,7 @@ pub(crate) struct Memory {
 impl Memory {
     #[inline]
     pub(crate) fn new(serial: u64, buffer: Buffer, Span { bytes, origin }: Span) -> Self {
-        let (wrapped, aliased, zeros) = Default::default();
-        Self { serial, buffer, bytes, origin, wrapped, aliased, zeros, address: 0 }
+        Self { serial, buffer, bytes, origin, wrapped: false, address: 0 }
     }
 
     /// The device for work on it.

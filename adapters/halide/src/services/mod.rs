@@ -14,5 +14,4 @@ pub(crate) mod module;
 mod programs;
 pub(crate) mod ptx;
 pub(crate) mod settings;
-pub(crate) mod slots;
-mod spares;
+mod slots;

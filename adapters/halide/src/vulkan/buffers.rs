@@ -1,13 +1,30 @@
-//! A buffer's `device` field is a handle, so each crop and each wrapped buffer has its own.
+//! A buffer's `device` field is the host's handle, so each crop and each wrapped buffer has its own.
 
-use super::handles::HANDLES;
 use crate::abi::error::{Result, bail};
 use crate::abi::shape::Shape;
 use crate::abi::types::HalideBuffer;
 use crate::services::call::Call;
-use crate::services::devices::Which;
+use crate::services::devices::{Open, Which};
 use crate::services::memory::Memory;
+use maar_host::Buffer;
 use maar_plugin_abi::MaarNativeBuffer;
+
+/// Gives the field for a buffer that was just made. The host keeps the rest, as its payload.
+#[inline]
+pub(super) fn remember(open: &Open, buffer: Buffer, origin: u64, wrapped: bool) -> u64 {
+    open.note_buffer();
+    buffer.set_payload([open.serial, origin << 1 | u64::from(wrapped)]);
+    buffer.to_raw()
+}
+
+#[inline]
+pub(super) fn recall(field: u64) -> Option<Memory> {
+    let buffer = Buffer::from_raw(field);
+    // With no serial number, it is a handle of the host's other users.
+    let ([serial, packed], bytes) = buffer.payload().filter(|found| found.0[0] != 0)?;
+    let (origin, wrapped) = (packed >> 1, packed & 1 == 1);
+    Some(Memory { serial, buffer, bytes, origin, wrapped, address: 0 })
+}
 
 pub(super) fn view(
     call: &Call,
@@ -25,12 +42,9 @@ pub(super) fn view(
         }
         _ => bail!("the crop starts outside its parent, {offset} bytes from its first element"),
     };
-    HANDLES.note_alias(parent.device);
     call.batched_on(Which::Serial(whole.serial), |open| {
-        let (bytes, origin) = (end - start, origin - start);
-        let buffer = open.device.view(whole.buffer, start, bytes)?;
-        open.note_buffer();
-        call.attach(Memory { buffer, bytes, origin, aliased: true, ..whole }, view);
+        let part = open.device.view(whole.buffer, start, end - start)?;
+        call.attach(remember(open, part, origin - start, whole.wrapped), view);
         Ok(())
     })
 }
@@ -41,9 +55,8 @@ pub(super) fn wrap(call: &Call, buffer: &mut HalideBuffer, handle: u64) -> Resul
     let native = MaarNativeBuffer { size, handle, offset: 0, bytes: span.bytes };
     call.on(Which::Current, |open| {
         // SAFETY: the application keeps it until the buffer is detached, which waits.
-        let memory = Memory::new(open.serial, unsafe { open.device.wrap_buffer(&native) }?, span);
-        open.note_buffer();
-        call.attach(Memory { wrapped: true, aliased: true, ..memory }, buffer);
+        let wrapped = unsafe { open.device.wrap_buffer(&native) }?;
+        call.attach(remember(open, wrapped, span.origin, true), buffer);
         Ok(())
     })
 }
@@ -51,7 +64,6 @@ pub(super) fn wrap(call: &Call, buffer: &mut HalideBuffer, handle: u64) -> Resul
 /// The `VkBuffer` behind a buffer, with the offset of the buffer's first element.
 pub(crate) fn export(call: &Call, buffer: &HalideBuffer) -> Result<MaarNativeBuffer> {
     let memory = call.memory(buffer)?;
-    HANDLES.note_alias(buffer.device);
     call.on(Which::Serial(memory.serial), |open| {
         let native = open.device.export_buffer(memory.buffer)?;
         open.device.flush()?;

@@ -3,21 +3,20 @@
 pub(crate) mod buffers;
 mod container;
 pub(crate) mod context;
-mod handles;
 pub(crate) mod settings;
 
 pub(crate) use container::parse;
 
 use crate::abi::error::{Error, Result, bail};
+use crate::abi::shape::Span;
 use crate::abi::types::{Dirty, HalideBuffer, UserContext};
-use crate::services::call::{Api, Call, Freeing, Service, Work};
-use crate::services::devices::{Lease, Which};
+use crate::services::call::{Api, Call, Service, Work};
+use crate::services::devices::{Lease, Open, Which};
 use crate::services::memory::Memory;
 use crate::services::module::Module;
 use crate::services::ptx;
 use crate::services::settings::Settings;
-use handles::HANDLES;
-use maar_host::{Buffer, Device, Properties, Session};
+use maar_host::{Properties, Session};
 use maar_kernels::halide::{TRANSLATED_CAPABILITY, cuda_target, vulkan_target};
 
 pub(crate) static SERVICE: Service = Service::new(&Vulkan { cuda_target: false });
@@ -44,6 +43,47 @@ fn mixed_devices(call: &Call, serials: [u64; 2]) -> Result<(Which, bool)> {
         call.devices().enter(serial, |_| Ok(()))?;
     }
     bail!("its buffers are on different devices; move them to one with halide_buffer_copy")
+}
+
+impl Vulkan {
+    /// [`Api::enter`], for any kind of body.
+    #[inline]
+    fn on<T>(
+        &self,
+        call: &Call,
+        which: Which,
+        batched: bool,
+        body: impl FnOnce(&Open) -> Result<T>,
+    ) -> Result<T> {
+        match which {
+            _ if self.is_leased(call) => on_leased(call, which, batched, body),
+            Which::Serial(serial) => call.devices().enter(serial, body),
+            Which::Current => call.devices().enter_current(|| call.own_device(), body),
+        }
+    }
+}
+
+#[inline(never)]
+fn on_leased<T>(
+    call: &Call,
+    which: Which,
+    batched: bool,
+    body: impl FnOnce(&Open) -> Result<T>,
+) -> Result<T> {
+    call.leasing(true, |lease| {
+        let current = call.devices().leased(lease);
+        let serial = match (which, current) {
+            (Which::Serial(serial), _) | (_, Some(serial)) => serial,
+            (Which::Current, None) => call.adopt(lease)?,
+        };
+        call.devices().enter(serial, |open| {
+            let result = body(open)?;
+            if !(batched && current == Some(serial)) {
+                open.device.flush()?;
+            }
+            Ok(result)
+        })
+    })
 }
 
 impl Api for Vulkan {
@@ -83,27 +123,7 @@ impl Api for Vulkan {
     }
 
     fn enter(&self, call: &Call, which: Which, batched: bool, body: Work) -> Result<()> {
-        let devices = call.devices();
-        if !self.is_leased(call) {
-            return match which {
-                Which::Serial(serial) => devices.enter(serial, body),
-                Which::Current => devices.enter_current(|| call.own_device(), body),
-            };
-        }
-        call.leasing(true, |lease| {
-            let current = devices.leased(lease);
-            let serial = match (which, current) {
-                (Which::Serial(serial), _) | (_, Some(serial)) => serial,
-                (Which::Current, None) => call.adopt(lease)?,
-            };
-            devices.enter(serial, |open| {
-                body(open)?;
-                if !(batched && current == Some(serial)) {
-                    open.device.flush()?;
-                }
-                Ok(())
-            })
-        })
+        self.on(call, which, batched, body)
     }
 
     fn place_launch(&self, call: &Call, memories: &[Memory], _: bool) -> Result<(Which, bool)> {
@@ -126,34 +146,31 @@ impl Api for Vulkan {
         context::release(call.user_context, lease);
     }
 
-    fn clears_memory(&self) -> bool {
-        !self.cuda_target
-    }
-
-    fn spares_device(&self, call: &Call) -> Option<u64> {
-        if self.is_leased(call) { None } else { call.opened_device() }
-    }
-
-    fn locate(&self, _: &Device, _: Buffer) -> Result<u64> {
-        Ok(0)
-    }
-
-    fn remember(&self, memory: Memory) -> u64 {
-        HANDLES.insert(memory)
+    fn allocate(&self, call: &Call, span: Span, has_host: bool) -> Result<u64> {
+        // As under Halide's own Vulkan runtime.
+        let zeroed = has_host && !self.cuda_target;
+        self.on(call, Which::Current, true, |open| {
+            let buffer = match zeroed {
+                true => open.device.allocate_zeroed(span.bytes)?,
+                false => open.device.allocate(span.bytes)?,
+            };
+            Ok(buffers::remember(open, buffer, span.origin, false))
+        })
     }
 
     fn recall(&self, _: &Call, buffer: &HalideBuffer) -> Option<Memory> {
-        HANDLES.get(buffer.device)
+        buffers::recall(buffer.device)
     }
 
-    fn forget(&self, field: u64) -> Option<Memory> {
-        // A spare is freed outside the application's lock, so its devices have none.
-        let leased = !self.cuda_target && context::hooks().is_some();
-        HANDLES.remove(field).map(|memory| Memory { aliased: memory.aliased || leased, ..memory })
-    }
-
-    fn freeing(&self, call: &Call, serial: u64, body: Freeing) -> Result<bool> {
-        call.batched_on(Which::Serial(serial), body)
+    fn free(&self, call: &Call, field: u64) -> Result<bool> {
+        let Some(Memory { serial, buffer, wrapped, .. }) = buffers::recall(field) else {
+            return Ok(false);
+        };
+        let reuse = call.may_reuse_memory();
+        if self.on(call, Which::Serial(serial), true, |open| open.free(buffer, wrapped, reuse))? {
+            call.close_if_released(serial)?;
+        }
+        Ok(true)
     }
 
     fn make_room(&self, call: &Call, buffer: &mut HalideBuffer) -> Result<()> {
