@@ -229,6 +229,28 @@ CASE(each_thread_may_have_a_stream_of_its_own) {
     EXPECT(counter("dispatches") == 6 * 8 * 4);
 }
 
+CASE(simulated_launch_keeps_its_stream_while_another_thread_brings_the_first_of_its_own) {
+    const Handle context = primary_context();
+    static const Handle others_stream = stream_in(context);
+    static std::atomic<bool> other_is_done;
+    lend(nullptr);
+    Words source = filled(3), target(words);
+    EXPECT(source.copy_to_device(cuda()) == 0 && target.device_malloc(cuda()) == 0);
+    // The launch has chosen its stream when it loads its kernel. The other thread must wait for it.
+    CUDA(simulated_before_load, +[] {
+        std::thread([] {
+            own_stream = others_stream;
+            EXPECT(Words(words).device_malloc(cuda()) == 0);
+            other_is_done = true;
+        }).detach();
+        for (int i = 0; i < 300 && !other_is_done; i++) usleep(1000);
+    });
+    EXPECT(one_step(source, target) == 0);
+    while (!other_is_done) usleep(1000);
+    In in(context);
+    EXPECT(peek(address(target)) == after(1, 3));
+}
+
 CASE(a_buffer_of_one_context_serves_in_another) {
     Words source = filled(4), target(words);
     EXPECT(source.copy_to_device(cuda()) == 0);

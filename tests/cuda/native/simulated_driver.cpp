@@ -201,6 +201,9 @@ extern "C" {
 // For the tests: what is alive, and the limit that the last module was compiled under.
 int simulated_objects() { return driver.objects + driver.memory.size(); }
 int simulated_registers() { return driver.last_registers; }
+// Runs once, as the next module begins to load.
+static void (*before_load)();
+int simulated_before_load(void (*hook)()) { return before_load = hook, 0; }
 
 int cuInit(unsigned) {
     LOCK;
@@ -316,6 +319,7 @@ int cuMemsetD32Async(uint32_t *target, unsigned word, size_t count, Stream *stre
 
 int cuModuleLoadDataEx(Module **module, const char *text, unsigned count, int *options,
                        char **values) {
+    if (before_load) std::exchange(before_load, nullptr)();
     ENTER;
     std::map<int, char *> given;
     for (unsigned i = 0; i < count; i++) given[options[i]] = values[i];

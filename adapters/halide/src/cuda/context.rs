@@ -6,12 +6,12 @@ use crate::abi::jit;
 use crate::abi::loader::{Address, Library, function};
 use crate::abi::types::{Code, UserContext};
 use crate::services::call::Call;
-use crate::services::devices::{Lease, MOST_DEVICES, Open, Which, seat_of};
+use crate::services::devices::{Lease, Open, Which};
 use maar_plugin_abi::MaarNativeDevice;
 use parking_lot::Mutex;
 use std::ffi::{CStr, c_int, c_void};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Once, OnceLock};
 
 /// A `CUcontext` or a `CUstream`, on a 64-bit machine.
@@ -149,12 +149,6 @@ fn own_context(call: &Call, create: bool) -> Result<Handle> {
     serial.map_or(Ok(0), |serial| call.devices().publish(serial))
 }
 
-/// The serial number of each seat's device, and the stream that it was last given. The lock keeps
-/// one call's work from going to another's stream.
-static STREAMS: [Mutex<(u64, Handle)>; MOST_DEVICES] = [const { Mutex::new((0, 0)) }; MOST_DEVICES];
-/// Whether a device has ever left the default stream.
-static STREAMS_CHANGE: AtomicBool = AtomicBool::new(false);
-
 /// Runs `body` in the call's context and on its stream. Its work is then on that stream, unless it
 /// is `batched`.
 #[inline]
@@ -230,19 +224,18 @@ fn on_stream<T>(
     batched: bool,
     body: impl FnOnce(&Open) -> Result<T>,
 ) -> Result<T> {
-    if stream != DEFAULT_STREAM && !STREAMS_CHANGE.load(Relaxed) {
-        STREAMS_CHANGE.store(true, Relaxed);
+    if stream != DEFAULT_STREAM {
+        call.devices().let_queue_change(serial, DEFAULT_STREAM)?;
     }
     call.devices().enter(serial, |open| {
-        let mut last = STREAMS_CHANGE.load(Relaxed).then(|| STREAMS[seat_of(serial)].lock());
+        let mut last = open.queue.as_ref().map(Mutex::lock);
         // SAFETY: Halide's contract has the stream belong to the context, and outlive the call.
         let set_queue = || unsafe { open.device.set_queue(stream) };
         if let Some(last) = last.as_deref_mut() {
-            let before = if last.0 == serial { last.1 } else { DEFAULT_STREAM };
-            if stream != before || stream == PER_THREAD_STREAM {
+            if stream != *last || stream == PER_THREAD_STREAM {
                 set_queue()?;
             }
-            *last = (serial, stream);
+            *last = stream;
         }
         let result = body(open)?;
         if stream == PER_THREAD_STREAM {

@@ -37,6 +37,9 @@ pub(crate) struct Open {
     /// Set while it stays open only for the buffers that outlived its release.
     pub released: AtomicBool,
     pub programs: Mutex<LoadedPrograms>,
+    /// The queue that it was last given, once calls bring their own. The lock keeps one call's work
+    /// from going to another's queue.
+    pub queue: Option<Mutex<u64>>,
 }
 
 impl Open {
@@ -175,6 +178,17 @@ impl Devices {
         }
     }
 
+    /// Gives a device its [`Open::queue`], after the calls that entered without that lock.
+    #[inline]
+    pub(crate) fn let_queue_change(&self, serial: u64, current: u64) -> Result<()> {
+        if !self.enter(serial, |open| Ok(open.queue.is_some()))? {
+            let mut gate = self.seats[seat_of(serial)].gate.write();
+            let open = gate.as_mut().filter(|open| open.serial == serial).ok_or_else(closed)?;
+            open.queue.get_or_insert(Mutex::new(current));
+        }
+        Ok(())
+    }
+
     /// Closes a device if `ready` says so, with no call in it.
     pub(crate) fn close_if(&self, serial: u64, ready: impl FnOnce(&Open) -> bool) -> Result<()> {
         let seat = &self.seats[seat_of(serial)];
@@ -247,8 +261,9 @@ impl Devices {
         };
         known.openings += 1;
         let serial = known.openings * MOST_DEVICES as u64 + at as u64;
-        let (released, programs) = Default::default();
-        *self.seats[at].gate.write() = Some(Open { device, serial, adopted, released, programs });
+        let (released, programs, queue) = Default::default();
+        *self.seats[at].gate.write() =
+            Some(Open { device, serial, adopted, released, programs, queue });
         self.serials[at].store(serial, Release);
         Ok(serial)
     }
