@@ -208,6 +208,8 @@ fn finish() -> Result<()> {
     let recorder = scope.members()?.observers.recorder.clone();
     // The recorder has reported any failure itself.
     let _ = recorder.map(|recorder| recorder.finish());
+    // Exit may give up on the wait, and must then leave all that is known.
+    report();
     scope.collect_spans()?;
     report();
     Ok(())

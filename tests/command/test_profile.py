@@ -31,7 +31,33 @@ def test_each_kernel_has_a_row_with_its_shape(maar):
             ("5", True, "8x1x1", "0"),
         ]
         assert max(len(row[0]) for row in kernels) == 44
+        assert "not timed" not in text
 
 
 def test_when_nothing_was_timed_it_says_why_that_may_be(maar):
     assert "HL_JIT_TARGET" in maar.run("true", options=["--profile"]).stderr
+
+
+def test_launches_that_the_process_did_not_live_to_finish_are_counted(maar):
+    script = """
+        import json, os, time
+        import halide as hl
+        x, steps = hl.Var("x"), hl.Param(hl.Int(32), "steps", 1)
+        total, step = hl.Func("total"), hl.RDom([(0, steps)])
+        total[x] = hl.u32(x)
+        total[x] = total[x] * total[x] + hl.u32(step.x)
+        slow = hl.Func("slow")
+        slow[x] = total[x]
+        slow.gpu_tile(x, hl.Var(), hl.Var(), 64)
+        target = hl.Target("host-vulkan")
+        slow.realize([64], target)
+        steps.set(60000)
+        result = hl.Buffer(hl.UInt(32), [1 << 21])
+        slow.realize(result, target)
+        while json.load(open(os.environ["MAAR_PROFILE"]))["launches"] < 2:
+            time.sleep(0.01)
+        os._exit(0)
+    """
+    text = maar.python(script, options=["--profile"], env={"LP_NUM_THREADS": 1}).stderr
+    assert [row[:2] for row in rows(text)[1:]] == [["slow", "1"]]
+    assert "Launches that were not timed: 1 of 2." in text

@@ -36,9 +36,10 @@ pub(crate) struct Observers {
 impl Observers {
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        self.recorder.is_none() && self.timeline.is_none() && !self.reported
+        self.recorder.is_none() && !self.is_timing() && !self.reported
     }
 
+    #[inline]
     pub(crate) fn is_timing(&self) -> bool {
         self.timeline.is_some() || self.profile.is_some()
     }
@@ -51,10 +52,17 @@ impl Observers {
         described: &Described,
         make: &mut dyn FnMut(&State) -> Result<u64>,
     ) -> Result<u64> {
-        self.timed(described.name(), || match &self.recorder {
+        let result = self.timed(described.name(), || match &self.recorder {
             Some(recorder) => recorder.record(state, described, make),
             None => make(state),
-        })
+        });
+        // A launch of no workgroups runs nothing, and has no time.
+        if let (Some(profile), Call::Run(launch), Ok(_)) = (&self.profile, &described.call, &result)
+            && !launch.grid.contains(&0)
+        {
+            profile.lock().launches += 1;
+        }
+        result
     }
 
     /// Records a call that has been made, and holds its own result.

@@ -19,6 +19,9 @@ pub struct Profile {
     /// As `kernels`, with a row for each of those that share a name.
     #[serde(default)]
     distinct: BTreeMap<String, KernelTimes>,
+    /// How many launches were made. Those that have yet to finish are in no row.
+    #[serde(default)]
+    pub(super) launches: u64,
 }
 
 /// The sums of one kind of work.
@@ -47,6 +50,7 @@ impl Profile {
         for (ours, theirs) in ours.into_iter().zip([&other.kernels, &other.copies, &other.host]) {
             theirs.iter().for_each(|(name, &row)| add(ours, name, row));
         }
+        self.launches = self.launches.saturating_add(other.launches);
         other.distinct.iter().for_each(|(key, times)| self.add_kernel(key.clone(), times));
     }
 
@@ -77,7 +81,11 @@ No GPU work was timed. The likely causes:
   - The program compiles for no GPU. `maar devices` gives the target for HL_JIT_TARGET.
   - Its schedule puts no stage on the GPU.
   - It runs on its own runtime, as a static libHalide or a runtime built with vulkan or cuda does.
-  - It ended, or was killed, before it waited for any of its work.";
+  - It was killed as soon as it began its work.";
+
+const UNTIMED: &str = "The likely causes:
+  - The program ended first, and exit waits only some seconds. Sync the device before the end.
+  - The device was lost, or its plugin has no timestamps.";
 
 /// Longer names lose their middle, since they tend to differ at the ends.
 const LONGEST_NAME: usize = 44;
@@ -186,14 +194,21 @@ impl Profile {
 
 impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let launches = self.launches;
+        let untimed =
+            self.kernels.values().fold(launches, |all, row| all.saturating_sub(row.count));
         let mut parts = vec![
             only_if(
-                self.kernels.is_empty() && self.copies.is_empty(),
+                launches == 0 && self.kernels.is_empty() && self.copies.is_empty(),
                 format_args!("{NOTHING_TIMED}\n"),
             ),
             self.kernel_table(),
             self.other_table("copy on the GPU", &self.copies, true),
             self.other_table("on the host", &self.host, false),
+            only_if(
+                untimed > 0,
+                format_args!("Launches that were not timed: {untimed} of {launches}. {UNTIMED}\n"),
+            ),
         ];
         parts.retain(|part| !part.trim().is_empty());
         f.write_str(&parts.join("\n"))
