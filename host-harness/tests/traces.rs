@@ -352,7 +352,8 @@ fn snapshot_holds_traces_to_their_stored_streams() {
     folder.says("snapshot . --update", 0, "wrote    ./b.commands");
     folder.says("snapshot .", 0, "2 traces, 0 snapshots changed");
     let stored = std::fs::read_to_string(folder.path("b.commands")).unwrap();
-    assert_eq!(stored, format!("maar commands 1\n{}", folder.maar("show b --commands", 0)));
+    let (version, commands) = (env!("CARGO_PKG_VERSION"), folder.maar("show b --commands", 0));
+    assert_eq!(stored, format!("maar commands 1\nmade by null {version}\n{commands}"));
 
     std::fs::write(folder.path("b.commands"), stored.replace('\n', "\r\n")).unwrap();
     folder.maar("snapshot .", 0);
@@ -369,6 +370,34 @@ fn snapshot_holds_traces_to_their_stored_streams() {
     folder.maar("snapshot . --update", 0);
     folder.maar("snapshot .", 0);
     assert!(!folder.path("b.commands").exists() && folder.path("notes.commands").exists());
+}
+
+#[test]
+fn snapshot_says_when_a_difference_may_come_from_another_version() {
+    const ADVICE: &str = "may come from another version's scheduler";
+    let folder = Folder::new();
+    folder.record("a.trace", round_trip);
+    folder.maar("snapshot . --update", 0);
+    let file = folder.path("a.trace.commands");
+    let fresh = std::fs::read_to_string(&file).unwrap();
+    let own_line = format!("made by null {}\n", env!("CARGO_PKG_VERSION"));
+
+    std::fs::write(&file, format!("{fresh}  mark\n")).unwrap();
+    assert!(!folder.maar("snapshot .", 1).contains(ADVICE));
+
+    for (line, name) in [("", "an earlier Maar"), ("made by null 0.0.1\n", "null 0.0.1")] {
+        let older = fresh.replace(&own_line, line);
+        std::fs::write(&file, format!("{older}  mark\n")).unwrap();
+        let report = folder.maar("snapshot .", 1);
+        let changes = report.lines().filter(|line| line.starts_with(['-', '+']));
+        assert_eq!(Vec::from_iter(changes), ["--- stored", "+++ now", "-  mark"]);
+        assert!(report.contains(&format!("was made by {name},")) && report.contains(ADVICE));
+
+        std::fs::write(&file, older).unwrap();
+        folder.says("snapshot .", 0, "0 snapshots changed");
+        folder.says("snapshot . --update", 0, "0 snapshots changed");
+        assert_eq!(std::fs::read_to_string(&file).unwrap(), fresh);
+    }
 }
 
 #[test]

@@ -135,5 +135,6 @@ def test_released_snapshots_open(maar):
     folder = shutil.copytree(FROZEN / "traces", maar.scratch / "traces")
     result = maar.cli("snapshot", folder, status=None)
     assert result.returncode in (0, 1) and f"{len(TRACES)} traces" in result.stdout
+    assert result.stdout.count("another version's scheduler") == result.stdout.count("changed  ")
     maar.cli("snapshot", folder, "--update")
     assert "0 snapshots changed" in maar.cli("snapshot", folder).stdout

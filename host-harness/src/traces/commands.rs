@@ -6,8 +6,8 @@
 use std::sync::mpsc::{Sender, channel};
 
 use anyhow::{Context, Result};
-use maar_host::Device;
 use maar_host::abi::MAAR_COMMAND_LOG_DRIVER;
+use maar_host::{Device, Plugin};
 use serde_json::Value;
 
 use super::player::{Observer, Options, Player};
@@ -49,6 +49,18 @@ impl Observer for Log {
 }
 
 impl Scheduler {
+    fn plugin(&self) -> std::ffi::OsString {
+        self.plugin.clone().unwrap_or_else(|| "null".into())
+    }
+
+    /// Its plugin's name and version, as in `null 0.1.0`.
+    pub(super) fn version(&self) -> Result<String> {
+        let plugin = Plugin::load(self.plugin())?;
+        // What follows a plus tells builds of one version apart.
+        let version = plugin.build_id().split('+').next().unwrap_or_default();
+        Ok(text::escaped(&format!("{} {version}", plugin.name())))
+    }
+
     /// Gives each command to `each`, with a field "device" added.
     pub(super) fn stream(
         &self,
@@ -56,7 +68,7 @@ impl Scheduler {
         mut each: impl FnMut(Value) -> Result<()>,
     ) -> Result<()> {
         let side = Side {
-            plugin: Some(self.plugin.clone().unwrap_or_else(|| "null".into())),
+            plugin: Some(self.plugin()),
             device: Some(self.device.unwrap_or(0)),
             settings: [&[("deterministic".into(), "1".into())], &self.settings[..]].concat(),
         };

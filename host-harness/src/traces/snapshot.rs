@@ -19,6 +19,8 @@ const EXTENSION: &str = "commands";
 /// The first line of a snapshot, before the version of its text form.
 const HEADING: &str = "maar commands ";
 const VERSION: &str = "1";
+/// Begins the second line, which names the scheduler. The first release wrote no such line.
+const MAKER: &str = "made by ";
 /// A longer diff is cut short.
 const SHOWN_LINES: usize = 200;
 
@@ -52,9 +54,10 @@ pub(crate) fn main(args: Args) -> Result<Verdict> {
         shown(&args.folder)
     );
 
+    let maker = args.scheduler.version()?;
     let (mut changed, mut unusable) = (0, 0);
     for trace in &traces {
-        match check(trace, &args) {
+        match check(trace, &args, &maker) {
             Ok(same) => changed += u64::from(!same),
             Err(error) => {
                 let (name, cause) = (format!("{}: ", shown(trace)), format!("{error:#}"));
@@ -110,10 +113,36 @@ fn snapshot_of(trace: &Path) -> PathBuf {
     name.into()
 }
 
+/// A stored snapshot, cut into its parts.
+struct Snapshot<'a> {
+    text: &'a str,
+    version: Option<&'a str>,
+    maker: Option<&'a str>,
+    commands: &'a str,
+}
+
+impl<'a> Snapshot<'a> {
+    fn parse(text: &'a str) -> Self {
+        let mut commands = text;
+        let mut take_line = |start: &str| {
+            let rest = commands.strip_prefix(start)?;
+            let line;
+            (line, commands) = rest.split_once('\n').unwrap_or((rest, ""));
+            Some(line)
+        };
+        let (version, maker) = (take_line(HEADING), take_line(MAKER));
+        Self { text, version, maker, commands }
+    }
+
+    fn holds(&self, commands: &str) -> bool {
+        self.version == Some(VERSION) && self.commands == commands
+    }
+}
+
 /// Gives whether the stored snapshot was right.
-fn check(path: &Path, args: &Args) -> Result<bool> {
+fn check(path: &Path, args: &Args, maker: &str) -> Result<bool> {
     let mut trace = Trace::checked(path)?;
-    let mut now = format!("{HEADING}{VERSION}\n");
+    let mut now = String::new();
     trace.rewind(Some("Scheduling"));
     args.scheduler.stream(&mut trace, |command| {
         now.extend([&commands::line(&command), "\n"]);
@@ -121,29 +150,39 @@ fn check(path: &Path, args: &Args) -> Result<bool> {
     })?;
 
     let file = snapshot_of(path);
-    let stored = match std::fs::read(&file) {
+    let text = match std::fs::read(&file) {
         // Git may have changed the line ends.
         Ok(bytes) => Some(String::from_utf8_lossy(&bytes).replace("\r\n", "\n")),
         Err(error) if error.kind() == ErrorKind::NotFound => None,
         Err(error) => bail!("can't read {}: {error}", shown(&file)),
     };
-    let same = stored.as_ref() == Some(&now);
+    let stored = text.as_deref().map(Snapshot::parse);
+    let same = stored.as_ref().is_some_and(|stored| stored.holds(&now));
+    let same_maker = stored.as_ref().is_some_and(|stored| stored.maker == Some(maker));
     match stored {
-        _ if same => println!("ok       {}", shown(path)),
-        _ if args.update => {
-            std::fs::write(&file, now).with_context(|| format!("can't write {}", shown(&file)))?;
+        _ if args.update && !(same && same_maker) => {
+            std::fs::write(&file, format!("{HEADING}{VERSION}\n{MAKER}{maker}\n{now}"))
+                .with_context(|| format!("can't write {}", shown(&file)))?;
             println!("wrote    {}", shown(&file));
         }
+        _ if same => println!("ok       {}", shown(path)),
         None => println!("missing  {}", shown(&file)),
+        Some(Snapshot { version: Some(version), .. }) if version != VERSION => {
+            bail!("its snapshot has version {version:?}; this Maar reads {VERSION}. Update Maar.")
+        }
         Some(stored) => {
-            let version = stored.lines().next().and_then(|line| line.strip_prefix(HEADING));
-            if let Some(version) = version.filter(|version| *version != VERSION) {
-                bail!(
-                    "its snapshot has version {version:?}; this Maar reads {VERSION}. Update Maar."
+            println!("changed  {}", shown(path));
+            // Another maker is no part of the difference.
+            let line = stored.maker.map_or(String::new(), |name| format!("{MAKER}{name}\n"));
+            print_diff(stored.text, &format!("{HEADING}{VERSION}\n{line}{now}"));
+            if stored.version.is_some() && !same_maker {
+                println!(
+                    "The snapshot was made by {}, and this is {maker}. So the difference may come \
+                     from another version's scheduler, and not from the program. To take today's, \
+                     run again with --update on the traces that the snapshots were made from.",
+                    stored.maker.map_or("an earlier Maar".into(), escaped)
                 );
             }
-            println!("changed  {}", shown(path));
-            print_diff(&stored, &now);
         }
     }
     Ok(same)
