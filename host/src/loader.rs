@@ -93,7 +93,7 @@ unsafe fn checked_table(table: *const MaarPlugin) -> Result<MaarPlugin, String> 
         return Err("its maar_plugin returned null".into());
     }
     // Every major version begins with the size and the version, whatever follows.
-    // SAFETY: the caller's promise.
+    // SAFETY: the table is not null, and its size is its first field.
     let size = unsafe { (*table).size };
     if size >= std::mem::offset_of!(MaarPlugin, layout) {
         // SAFETY: the size covers these fields.
@@ -108,7 +108,7 @@ unsafe fn checked_table(table: *const MaarPlugin) -> Result<MaarPlugin, String> 
     let changed = |detail: String| {
         format!("its layout differs from the ABI's: {detail}. Build it with an unchanged header.")
     };
-    // SAFETY: the caller's promise.
+    // SAFETY: the table has as many bytes as its size says, as the caller must ensure.
     let table = unsafe { read::versioned(table, "its table") }.map_err(|bad| changed(bad.0))?;
     let (theirs, ours) = (table.layout, layout_fingerprint());
     if theirs != ours {

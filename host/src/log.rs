@@ -55,7 +55,7 @@ pub(crate) fn plugin_level() -> u32 {
 /// # Safety
 /// `text` is a NUL-terminated string.
 pub(crate) unsafe extern "C" fn forward(_: *mut c_void, level: u32, text: *const c_char) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller passes a NUL-terminated string.
     let text = unsafe { CStr::from_ptr(text) }.to_string_lossy();
     let _ = std::panic::catch_unwind(|| match level {
         MAAR_LOG_ERROR => tracing::error!(target: PLUGIN, "{text}"),

@@ -128,7 +128,7 @@ impl Session {
         native: &MaarNativeDevice,
         settings: &[(&str, &str)],
     ) -> Result<Device> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the objects valid for the device's life.
         self.add(None, settings, |module, settings| unsafe { module.adopt(native, settings) })
     }
 

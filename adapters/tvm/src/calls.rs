@@ -73,7 +73,7 @@ fn giving<T>(out: Out<T>, body: impl FnOnce() -> Result<T>) -> c_int {
 /// # Safety
 /// `data` points to `count` items that stay unchanged for `'a`, or `count` is 0.
 unsafe fn slice<'a, T>(data: *const T, count: usize) -> &'a [T] {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller vouches for `count` items that stay unchanged for `'a`.
     if count == 0 { &[] } else { unsafe { std::slice::from_raw_parts(data, count) } }
 }
 

@@ -8,18 +8,18 @@ use maar_host::{Buffer, Region};
 /// How much of a copy between two devices is in host memory at a time.
 const BOUNCE_BYTES: u64 = 16 << 20;
 
-enum Place {
+enum Location {
     Host,
     Vulkan(i32, Buffer),
     Foreign,
 }
 
-fn place(tensor: &Tensor) -> Place {
+fn location(tensor: &Tensor) -> Location {
     match tensor.device_type {
         // The CPU, and the pinned memory of CUDA and ROCm.
-        1 | 3 | 11 => Place::Host,
-        7 => Place::Vulkan(tensor.device_id, Buffer::from_raw(tensor.data as u64)),
-        _ => Place::Foreign,
+        1 | 3 | 11 => Location::Host,
+        7 => Location::Vulkan(tensor.device_id, Buffer::from_raw(tensor.data as u64)),
+        _ => Location::Foreign,
     }
 }
 
@@ -35,23 +35,23 @@ fn is_plain_array(tensor: &Tensor) -> bool {
 pub(crate) unsafe fn copy(from: &Tensor, to: &Tensor, bytes: u64) -> Result<()> {
     devices::set_sync_needless(false);
     let region = Region::contiguous(from.byte_offset, to.byte_offset, bytes);
-    match (place(from), place(to)) {
+    match (location(from), location(to)) {
         // An empty tensor may have no data pointer.
         _ if bytes == 0 => {}
-        (Place::Host, Place::Vulkan(device, target)) => {
-            // SAFETY: the caller's promise.
+        (Location::Host, Location::Vulkan(device, target)) => {
+            // SAFETY: the caller vouches for the host tensor's bytes, which are the region.
             unsafe { devices::get(device)?.write_raw(from.data.cast(), target, &region)? };
             devices::set_sync_needless(is_plain_array(from));
         }
-        (Place::Vulkan(device, source), Place::Host) => {
-            // SAFETY: the caller's promise.
+        (Location::Vulkan(device, source), Location::Host) => {
+            // SAFETY: the caller vouches for the host tensor's bytes, which are the region.
             unsafe { devices::get(device)?.read_raw(source, to.data.cast(), &region)? };
             devices::set_sync_needless(is_plain_array(to));
         }
-        (Place::Vulkan(first, source), Place::Vulkan(second, target)) if first == second => {
+        (Location::Vulkan(first, source), Location::Vulkan(second, target)) if first == second => {
             devices::get(first)?.copy(source, target, &region)?;
         }
-        (Place::Vulkan(first, source), Place::Vulkan(second, target)) => {
+        (Location::Vulkan(first, source), Location::Vulkan(second, target)) => {
             let (first, second) = (devices::get(first)?, devices::get(second)?);
             let mut bounce = vec![0; bytes.min(BOUNCE_BYTES) as usize];
             for piece in region.pieces(BOUNCE_BYTES) {

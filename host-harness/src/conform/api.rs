@@ -52,7 +52,7 @@ fn handle(call: impl FnOnce(*mut u64) -> Outcome) -> Outcome<u64> {
 /// # Safety
 /// `text` is null or a string.
 pub(super) unsafe fn string(text: *const c_char) -> String {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller passes null, which `text` refuses, or a string.
     unsafe { read::text(text, "") }.unwrap_or_default().to_owned()
 }
 
@@ -112,7 +112,7 @@ impl Module {
         let table = self.table.get_extension.map(|get| unsafe { get(name.as_ptr()) });
         let table = table.filter(|table| !table.is_null());
         let table = table.ok_or_else(|| Stop::Unsupported(format!("there is no {name:?}")))?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller names the type that this extension's table has.
         unsafe { read::versioned(table.cast(), "the extension") }.map_err(|bad| Stop::Failed(bad.0))
     }
 

@@ -46,7 +46,7 @@ impl Step {
 #[derive(Clone)]
 pub(super) struct Use {
     pub(super) buffer: u64,
-    pub(super) place: Place,
+    pub(super) place: Placement,
     /// The part of the memory that the call may touch.
     pub(super) span: Range<u64>,
     pub(super) access: Access,
@@ -54,7 +54,7 @@ pub(super) struct Use {
 
 /// Where a buffer lies in the memory that it shares with its views.
 #[derive(Clone, Copy)]
-pub(super) struct Place {
+pub(super) struct Placement {
     /// The call that allocated the memory.
     pub(super) memory: u64,
     pub(super) offset: u64,
@@ -92,7 +92,7 @@ struct Device {
 #[derive(Clone)]
 struct Buffer {
     number: u64,
-    place: Place,
+    place: Placement,
     writers: Rc<RefCell<Vec<Writer>>>,
 }
 
@@ -180,14 +180,14 @@ impl Device {
         match &step.entry.call {
             &Call::Allocate { bytes, .. } | &Call::WrapBuffer { bytes } => {
                 ensure!(bytes <= i64::MAX as u64, "claims a buffer of {bytes} bytes");
-                let place = Place { memory: number, offset: 0, bytes };
+                let place = Placement { memory: number, offset: 0, bytes };
                 self.buffers.insert(given, Buffer { number, place, writers: Rc::default() });
                 made = true;
             }
             &Call::View { parent, offset, bytes } => {
                 let parent = self.buffer(parent)?;
                 let place =
-                    Place { offset: parent.part(offset, bytes)?.start, bytes, ..parent.place };
+                    Placement { offset: parent.part(offset, bytes)?.start, bytes, ..parent.place };
                 let view = Buffer { number, place, writers: parent.writers.clone() };
                 self.rename(step);
                 self.buffers.insert(given, view);
@@ -317,7 +317,7 @@ impl Device {
 impl Buffer {
     /// Where some of its bytes are in its memory.
     fn part(&self, offset: u64, bytes: u64) -> Result<Range<u64>> {
-        let (number, Place { offset: start, bytes: size, .. }) = (self.number, self.place);
+        let (number, Placement { offset: start, bytes: size, .. }) = (self.number, self.place);
         if bytes == 0 {
             return Ok(start..start);
         }

@@ -41,7 +41,7 @@ unsafe fn list(
 ) -> Result<()> {
     let visit = visit.ok_or_else(no_visitor)?;
     for (key, value) in properties.iter() {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller's visitor takes this context, and the strings outlive the call.
         unsafe { visit(context, c_string(key).as_ptr(), c_string(value).as_ptr()) };
     }
     Ok(())

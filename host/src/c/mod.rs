@@ -18,7 +18,7 @@ use std::os::unix::ffi::OsStrExt;
 #[inline]
 unsafe fn entry(error: *mut MaarError, body: impl FnOnce() -> Result<()>) -> MaarStatus {
     let Err(failure) = catch(body) else { return MAAR_OK };
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller passes null or a writable `error`.
     unsafe { read::report(error, &failure.message) };
     failure.status
 }
@@ -31,7 +31,7 @@ unsafe fn path<'a>(pointer: *const c_char, what: &str) -> Result<&'a OsStr> {
     if pointer.is_null() {
         return Err(read::BadArgument(format!("{what} is null")).into());
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: it is not null, so the caller passed a C string that lives for `'a`.
     Ok(OsStr::from_bytes(unsafe { CStr::from_ptr(pointer) }.to_bytes()))
 }
 

@@ -38,7 +38,7 @@ impl Device {
         self.act(
             || Call::SetQueue,
             |state| {
-                // SAFETY: the caller's promise.
+                // SAFETY: the caller passes a queue of this device, and keeps it valid.
                 unsafe { state.raw.set_queue(queue) }?;
                 state.shared_natively.store(true, Relaxed);
                 Ok(())
@@ -55,7 +55,7 @@ impl Device {
         self.call(
             || Call::WrapBuffer { bytes: native.bytes },
             |state| {
-                // SAFETY: the caller's promise.
+                // SAFETY: the caller keeps the memory valid until the buffer's work is complete.
                 let target = unsafe { state.raw.wrap_buffer(native) }?;
                 let buffer = state.buffers.insert(target, native.bytes, Sharing::Shared);
                 buffer.inspect_err(|_| _ = state.raw.free(target))

@@ -88,9 +88,9 @@ impl Device {
         region: &Region,
     ) -> Result<()> {
         self.act(
-            // SAFETY: the caller's promise.
+            // SAFETY: the rows stay readable until this function returns.
             || unsafe { Described::write(source, target, region) },
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller vouches that each row is readable from `source`.
             |state| unsafe { state.raw.write(source, state.buffers.target(target)?, region) },
         )
     }
@@ -108,9 +108,9 @@ impl Device {
     /// Each row of the region is writable from `target`.
     pub unsafe fn read_raw(&self, source: Buffer, target: *mut u8, region: &Region) -> Result<()> {
         self.act(
-            // SAFETY: the caller's promise.
+            // SAFETY: the rows, being writable, can be read until this function returns.
             || unsafe { Described::read(source, target, region) },
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller vouches that each row is writable from `target`.
             |state| unsafe { state.raw.read(state.buffers.target(source)?, target, region) },
         )
     }

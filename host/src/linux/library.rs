@@ -35,7 +35,7 @@ impl PrivateCopy {
     /// It runs the library's initializers.
     pub(crate) unsafe fn load(name: &OsStr, bytes: &[u8]) -> Result<Self, String> {
         let open = |path: &Path| {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller accepts that the initializers run.
             unsafe { Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) }.map_err(|error| {
                 let cause = std::error::Error::source(&error).unwrap_or(&error).to_string();
                 cause.replace(&format!("{}: ", path.display()), "")

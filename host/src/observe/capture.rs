@@ -2,7 +2,7 @@
 //! application's own GPU code writes to buffers that it shares.
 
 use super::Described;
-use super::recorder::{Tape, opening};
+use super::recorder::{Recording, opening};
 use crate::device::buffers::{Placement, Sharing, pieces};
 use crate::device::state::State;
 use crate::trace::Call;
@@ -14,32 +14,37 @@ use std::ops::Range;
 const PIECE_BYTES: usize = 8 << 20;
 
 /// Writes the calls that would rebuild a device.
-pub(super) fn device(tape: &mut Tape, session: &Session, state: &State) -> Result<()> {
-    let (session, device) = (tape.introduce(session), state.id);
-    tape.done(session, &opening(state.index, &state.settings), &[], device);
-    tape.describe(state);
+pub(super) fn device(recording: &mut Recording, session: &Session, state: &State) -> Result<()> {
+    let (session, device) = (recording.introduce(session), state.id);
+    recording.done(session, &opening(state.index, &state.settings), &[], device);
+    recording.describe(state);
     for (program, source) in state.sources.lock().iter() {
-        tape.done(device, &Call::CreateProgram { format: source.format }, &source.code, program.0);
+        recording.done(
+            device,
+            &Call::CreateProgram { format: source.format },
+            &source.code,
+            program.0,
+        );
         for kernel in &source.kernels {
             let (name, parameters) = ((&kernel.name).into(), (&kernel.parameters).into());
             let call = Call::CreateKernel { program: program.0, name, parameters };
-            tape.done(device, &call, &[], kernel.handle.0);
+            recording.done(device, &call, &[], kernel.handle.0);
         }
     }
     for family in state.buffers.families() {
         let root = family.root.0;
-        tape.done(device, &Call::Allocate { bytes: family.bytes, flags: 0 }, &[], root);
+        recording.done(device, &Call::Allocate { bytes: family.bytes, flags: 0 }, &[], root);
         for &Placement { handle, offset, bytes, .. } in family.views() {
-            tape.done(device, &Call::View { parent: root, offset, bytes }, &[], handle.0);
+            recording.done(device, &Call::View { parent: root, offset, bytes }, &[], handle.0);
         }
         if !family.root_is_live() {
-            tape.done(device, &Call::Free { buffer: root }, &[], 0);
+            recording.done(device, &Call::Free { buffer: root }, &[], 0);
         }
         for (member, range) in family.contents() {
-            contents(tape, state, member, range)?;
+            contents(recording, state, member, range)?;
         }
         for member in &family.members {
-            tape.shared.watch(state, member.handle, true);
+            recording.shared.watch(state, member.handle, true);
         }
     }
     Ok(())
@@ -60,13 +65,18 @@ fn read(
     Ok(())
 }
 
-fn contents(tape: &mut Tape, state: &State, buffer: &Placement, range: Range<u64>) -> Result<()> {
-    if !tape.is_running() {
+fn contents(
+    recording: &mut Recording,
+    state: &State,
+    buffer: &Placement,
+    range: Range<u64>,
+) -> Result<()> {
+    if !recording.is_running() {
         return Ok(());
     }
     read(state, buffer, range, |offset, data| {
         let call = Call::Contents { buffer: buffer.handle.0, offset, bytes: data.len() as u64 };
-        tape.done(state.id, &call, data, 0);
+        recording.done(state.id, &call, data, 0);
     })
 }
 
@@ -88,8 +98,12 @@ pub(super) struct SharedBuffers(BTreeMap<Key, Option<blake3::Hash>>);
 
 /// Stores what the application wrote to the shared memory that a call is about to use, and gives
 /// the buffers of that memory.
-pub(super) fn before_call(tape: &mut Tape, state: &State, described: &Described) -> Vec<Placement> {
-    if tape.shared.0.is_empty() {
+pub(super) fn before_call(
+    recording: &mut Recording,
+    state: &State,
+    described: &Described,
+) -> Vec<Placement> {
+    if recording.shared.0.is_empty() {
         return Vec::new();
     }
     let mut touched = Vec::<Placement>::new();
@@ -97,15 +111,15 @@ pub(super) fn before_call(tape: &mut Tape, state: &State, described: &Described)
         if touched.iter().all(|known| known.root != used.root) {
             let family = (state.id, used.root, Buffer(0))..(state.id, used.root, Buffer(u64::MAX));
             let members =
-                tape.shared.0.range(family).map(|(key, _)| state.buffers.placement(key.2));
+                recording.shared.0.range(family).map(|(key, _)| state.buffers.placement(key.2));
             touched.extend(members.flatten());
         }
     }
     for buffer in &touched {
         let found = digest(state, buffer);
-        if tape.shared.0.insert((state.id, buffer.root, buffer.handle), found) != Some(found) {
+        if recording.shared.0.insert((state.id, buffer.root, buffer.handle), found) != Some(found) {
             // If the device can't be read, the call itself reports why.
-            let _ = contents(tape, state, buffer, 0..buffer.bytes);
+            let _ = contents(recording, state, buffer, 0..buffer.bytes);
         }
     }
     touched

@@ -52,9 +52,9 @@ impl<'a> Described<'a> {
     /// Writes the bytes that the call moved, once it has succeeded.
     pub(super) fn succeeded(&self, writer: &mut Writer) -> Result<(), trace::Error> {
         match &self.call {
-            // SAFETY: the promise made to `write`.
+            // SAFETY: `write` requires the rows of a write that succeeded to be readable.
             Call::Write { region, .. } => unsafe { writer.written(self.memory, region) },
-            // SAFETY: the promise made to `read`.
+            // SAFETY: `read` requires the rows of a read that succeeded to be readable.
             Call::Read { region, .. } => unsafe { writer.returned(self.memory, region) },
             _ => Ok(()),
         }

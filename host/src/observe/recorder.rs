@@ -14,9 +14,9 @@ use parking_lot::{Mutex, MutexGuard};
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-pub(crate) struct Recorder(Mutex<Tape>);
+pub(crate) struct Recorder(Mutex<Recording>);
 
-pub(super) struct Tape {
+pub(super) struct Recording {
     path: PathBuf,
     /// `None` once the recording has ended.
     writer: Option<Writer>,
@@ -29,7 +29,7 @@ pub(super) struct Tape {
     pub(super) shared: SharedBuffers,
 }
 
-impl Tape {
+impl Recording {
     pub(super) fn is_running(&self) -> bool {
         self.writer.is_some()
     }
@@ -98,7 +98,7 @@ impl Recorder {
     /// Starts a trace with what is live on these devices, whose calls must be held back.
     pub(super) fn start(path: &Path, live: &[(&Session, &State)], announce: bool) -> Result<Self> {
         let writer = threads::without_signals(|| Writer::create(path));
-        let mut tape = Tape {
+        let mut recording = Recording {
             path: path.into(),
             writer: Some(writer.map_err(|cause| Error::io("record to", path, cause))?),
             failure: None,
@@ -107,25 +107,25 @@ impl Recorder {
             shared: SharedBuffers::default(),
         };
         for (session, state) in live {
-            capture::device(&mut tape, session, state)
+            capture::device(&mut recording, session, state)
                 .map_err(|error| error.during("can't capture the live buffers"))?;
         }
         if !live.is_empty() {
-            tape.done(0, &Call::Start, &[], 0);
+            recording.done(0, &Call::Start, &[], 0);
         }
-        match tape.failure {
+        match recording.failure {
             Some(error) => Err(error),
-            None => Ok(Self(Mutex::new(Tape { announce, ..tape }))),
+            None => Ok(Self(Mutex::new(Recording { announce, ..recording }))),
         }
     }
 
     /// Completes the file, and says if the recording had ended early.
     pub(crate) fn finish(&self) -> Result<()> {
-        let mut tape = self.0.lock();
-        if let Some(Err(cause)) = tape.writer.take().map(Writer::finish) {
-            tape.fail(cause);
+        let mut recording = self.0.lock();
+        if let Some(Err(cause)) = recording.writer.take().map(Writer::finish) {
+            recording.fail(cause);
         }
-        tape.failure.clone().map_or(Ok(()), Err)
+        recording.failure.clone().map_or(Ok(()), Err)
     }
 
     pub(super) fn path(&self) -> PathBuf {
@@ -138,30 +138,30 @@ impl Recorder {
         described: &Described,
         make: &mut dyn FnMut(&State) -> Result<u64>,
     ) -> Result<u64> {
-        let mut tape = self.0.lock();
-        if !tape.is_running() {
-            drop(tape);
+        let mut recording = self.0.lock();
+        if !recording.is_running() {
+            drop(recording);
             return make(state);
         }
-        let touched = capture::before_call(&mut tape, state, described);
-        tape.write(|writer| described.begin(writer, state.id));
+        let touched = capture::before_call(&mut recording, state, described);
+        recording.write(|writer| described.begin(writer, state.id));
         let result = if matches!(described.call, Call::Wait { .. } | Call::MarkTime { .. }) {
             // It changes nothing, so other calls may pass it. It is then written again.
-            let calls = tape.calls();
-            let result = MutexGuard::unlocked(&mut tape, || make(state));
-            if tape.calls() != calls {
-                tape.write(|writer| described.begin(writer, state.id));
+            let calls = recording.calls();
+            let result = MutexGuard::unlocked(&mut recording, || make(state));
+            if recording.calls() != calls {
+                recording.write(|writer| described.begin(writer, state.id));
             }
             result
         } else {
             make(state)
         };
         if result.is_ok() {
-            tape.write(|writer| described.succeeded(writer));
+            recording.write(|writer| described.succeeded(writer));
         }
-        tape.outcome(result.as_ref().copied());
+        recording.outcome(result.as_ref().copied());
         if let Ok(value) = result {
-            tape.shared.after_call(state, &described.call, value, &touched);
+            recording.shared.after_call(state, &described.call, value, &touched);
         }
         result
     }
@@ -171,11 +171,11 @@ impl Recorder {
     }
 
     pub(crate) fn devices(&self, session: &Session, devices: &[Properties]) {
-        let mut tape = self.0.lock();
-        let session = tape.introduce(session);
-        tape.done(session, &Call::DeviceCount, &[], devices.len() as u64);
+        let mut recording = self.0.lock();
+        let session = recording.introduce(session);
+        recording.done(session, &Call::DeviceCount, &[], devices.len() as u64);
         for (index, device) in (0..).zip(devices) {
-            tape.done(
+            recording.done(
                 session,
                 &Call::DescribeDevice { index, properties: device.pairs().into() },
                 &[],
@@ -191,29 +191,29 @@ impl Recorder {
         settings: &Settings,
         open: impl FnOnce() -> Result<State>,
     ) -> Result<State> {
-        let mut tape = self.0.lock();
-        let session = tape.introduce(session);
-        tape.write(|writer| writer.call(session, &opening(index, settings)));
+        let mut recording = self.0.lock();
+        let session = recording.introduce(session);
+        recording.write(|writer| writer.call(session, &opening(index, settings)));
         let result = open();
-        tape.outcome(result.as_ref().map(|state| state.id));
-        result.inspect(|state| tape.describe(state))
+        recording.outcome(result.as_ref().map(|state| state.id));
+        result.inspect(|state| recording.describe(state))
     }
 
     pub(super) fn close(&self, device: u64, close: impl FnOnce() -> Result<()>) -> Result<()> {
-        let mut tape = self.0.lock();
-        tape.write(|writer| writer.call(device, &Call::CloseDevice));
+        let mut recording = self.0.lock();
+        recording.write(|writer| writer.call(device, &Call::CloseDevice));
         let result = close();
-        tape.outcome(result.as_ref().map(|()| 0));
-        tape.shared.forget(device);
+        recording.outcome(result.as_ref().map(|()| 0));
+        recording.shared.forget(device);
         result
     }
 
     /// Notes a swap, before the session's plugin is replaced.
     pub(crate) fn swapped(&self, session: &Session, plugin: &Plugin, devices: &[&mut State]) {
-        let mut tape = self.0.lock();
-        let session = tape.introduce(session);
+        let mut recording = self.0.lock();
+        let session = recording.introduce(session);
         let (plugin, build_id) = (plugin.name().into(), plugin.build_id().into());
-        tape.done(session, &Call::Swap { plugin, build_id }, &[], 0);
-        devices.iter().for_each(|state| tape.describe(state));
+        recording.done(session, &Call::Swap { plugin, build_id }, &[], 0);
+        devices.iter().for_each(|state| recording.describe(state));
     }
 }

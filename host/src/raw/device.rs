@@ -96,7 +96,7 @@ impl RawDevice {
         target: MaarBuffer,
         region: &Region,
     ) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller vouches that each row is readable from `source`.
         unsafe { call!(self.table, write(self.handle, source.cast(), target, &region.as_raw())) }
     }
 
@@ -108,7 +108,7 @@ impl RawDevice {
         target: *mut u8,
         region: &Region,
     ) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller vouches that each row is writable from `target`.
         unsafe { call!(self.table, read(self.handle, source, target.cast(), &region.as_raw())) }
     }
 

@@ -51,7 +51,7 @@ impl ModuleUse {
         let table = MaarNativeExtension::of(&self.0.table)?;
         let native = MaarNativeDevice { size: size_of::<MaarNativeDevice>(), ..*native };
         let mut handle = 0;
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the application's objects valid for the device's life.
         settings.with_device_desc(0, |desc| unsafe {
             call!(table, adopt_device(desc, &native, &mut handle))
         })?;
@@ -73,7 +73,7 @@ impl RawDevice {
     /// The queue is a valid one of this device.
     pub(crate) unsafe fn set_queue(&self, queue: u64) -> Result<()> {
         let table = MaarNativeExtension::of(self.table)?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller passes a valid queue of this device.
         unsafe { call!(table, set_queue(self.handle, queue)) }
     }
 
@@ -83,7 +83,7 @@ impl RawDevice {
         let table = MaarNativeExtension::of(self.table)?;
         let native = MaarNativeBuffer { size: size_of::<MaarNativeBuffer>(), ..*native };
         let mut buffer = 0;
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the memory valid until the buffer's work is complete.
         unsafe { call!(table, wrap_buffer(self.handle, &native, &mut buffer)) }?;
         Ok(buffer)
     }

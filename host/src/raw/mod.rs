@@ -61,7 +61,7 @@ fn c_string(text: &str) -> Result<CString> {
 /// # Safety
 /// `text` is a C string.
 unsafe fn owned(text: *const c_char) -> String {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller passes a C string.
     unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned()
 }
 

@@ -94,7 +94,7 @@ impl Writer {
     /// # Safety
     /// The region's source rows are readable from `source`, as they are once the write succeeded.
     pub unsafe fn written(&mut self, source: *const u8, region: &Region) -> Result<(), Error> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller vouches for the source rows, which are the side that is chosen.
         unsafe { self.rows(source, region, |(source, _)| source) }
     }
 
@@ -103,7 +103,7 @@ impl Writer {
     /// # Safety
     /// The region's target rows are readable from `target`, as they are once the read succeeded.
     pub unsafe fn returned(&mut self, target: *const u8, region: &Region) -> Result<(), Error> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller vouches for the target rows, which are the side that is chosen.
         unsafe { self.rows(target, region, |(_, target)| target) }
     }
 
@@ -130,7 +130,7 @@ impl Writer {
         self.check("a call's data", region.bytes(), MAX_DATA_BYTES)?;
         for row in region.rows() {
             let start = memory.wrapping_offset(side(row) as isize);
-            // SAFETY: the caller's promise.
+            // SAFETY: `written` and `returned` require each row of this side to be readable.
             self.more_data(unsafe {
                 std::slice::from_raw_parts(start, region.row_bytes as usize)
             })?;

@@ -39,7 +39,7 @@ impl<'a> Arguments<'a> {
     #[inline]
     pub(crate) fn iter(self) -> impl Iterator<Item = Argument<'a>> {
         let mut next = 0;
-        // SAFETY: the promise of `new`.
+        // SAFETY: `new` requires arrays that end at a size of 0, with valid values before it.
         std::iter::from_fn(move || unsafe {
             let (i, bytes) = (next, *self.sizes.add(next));
             next += usize::from(bytes != 0);

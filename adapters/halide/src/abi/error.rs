@@ -49,7 +49,7 @@ pub(crate) unsafe fn status(
     body: impl FnOnce() -> Result<()>,
 ) -> MaarStatus {
     let Err(failure) = maar_host::catch(body) else { return MAAR_OK };
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller passes null or a writable `error`.
     unsafe { read::report(error, &failure.message) };
     failure.status
 }

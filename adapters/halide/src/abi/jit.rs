@@ -137,7 +137,7 @@ impl Halide {
     /// `target` points to a `Target`.
     pub(crate) unsafe fn strip(&self, target: *const c_void, features: &[&str]) -> (Target, bool) {
         let mut copy = Target::default();
-        // SAFETY: the caller's promise. An unknown name gives the number of features.
+        // SAFETY: the caller passes a `Target`. An unknown name gives the number of features.
         unsafe {
             let feature = |name: &str| (self.feature_from_name)(&CppString::new(name.as_bytes()));
             let words = TARGET_FIELD_WORDS + (feature("?") as usize).div_ceil(64);
@@ -159,8 +159,8 @@ impl Halide {
         static KEPT: Mutex<usize> = Mutex::new(0);
         // No thread gets the module, and reads its exports, until they are complete.
         let mut kept = KEPT.lock();
-        // SAFETY: the caller's promise. The runtime's code is kept by a reference never given back,
-        // since buffers and threads may need it after `release_all`.
+        // SAFETY: the caller passes the main module. The runtime's code is kept by a reference never
+        // given back, since buffers and threads may need it after `release_all`.
         unsafe {
             if *kept == (*main).addr() {
                 return;
@@ -203,7 +203,7 @@ fn version(library: Library) -> Option<u32> {
 /// `user_context` is null or a `JITUserContext`.
 pub(crate) unsafe fn delivers_errors(user_context: UserContext, in_pipeline: bool) -> bool {
     let Some(Found { halide: Ok(halide), .. }) = FOUND.get() else { return false };
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller passes null or a `JITUserContext`.
     let active = unsafe { halide.handlers(user_context) };
     let aborts = runtime().and_then(|r| r.default_error).is_none_or(|f| active.contains(&f));
     !aborts && (in_pipeline || !active.contains(&halide.collect_error))
@@ -219,7 +219,7 @@ pub(crate) unsafe fn cuda_handlers(user_context: UserContext) -> [Option<Address
     /// The context's first word and ten other handlers come before them.
     const FIRST: usize = 11;
     let Some(Found { halide: Ok(halide), .. }) = FOUND.get() else { return [None; 3] };
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller passes null or a `JITUserContext`.
     let active = unsafe { halide.handlers(user_context) };
     [0, 1, 2].map(|index| Address::new(active[FIRST + index] as *mut c_void))
 }

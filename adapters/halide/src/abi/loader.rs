@@ -31,7 +31,7 @@ impl Library {
     }
 
     pub(crate) fn containing(address: *const c_void) -> Option<Self> {
-        Self::open(place(address)?.path, 0)
+        Self::open(object_at(address)?.path, 0)
     }
 
     /// The library, other than Maar's, that defines a symbol, even if its symbols are not global.
@@ -78,31 +78,31 @@ impl Library {
 /// `F` is a pointer to a function of the right type.
 pub(crate) unsafe fn function<F: Copy>(address: Address) -> F {
     const { assert!(size_of::<F>() == size_of::<Address>()) };
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller names the function's type, which has the size of an address.
     unsafe { std::mem::transmute_copy(&address) }
 }
 
 /// The loaded object that holds an address.
-struct Place {
+struct LoadedObject {
     base: *mut c_void,
     path: &'static CStr,
 }
 
-fn place(address: *const c_void) -> Option<Place> {
+fn object_at(address: *const c_void) -> Option<LoadedObject> {
     // SAFETY: `dladdr` takes any address. Callers pass those of objects that stay loaded.
     unsafe {
         let mut info: libc::Dl_info = std::mem::zeroed();
         let found = libc::dladdr(address, &mut info) != 0 && !info.dli_fname.is_null();
-        found.then(|| Place { base: info.dli_fbase, path: CStr::from_ptr(info.dli_fname) })
+        found.then(|| LoadedObject { base: info.dli_fbase, path: CStr::from_ptr(info.dli_fname) })
     }
 }
 
-fn maar() -> Option<Place> {
-    place(maar as *const c_void)
+fn maar() -> Option<LoadedObject> {
+    object_at(maar as *const c_void)
 }
 
 fn is_in_maar(address: Address) -> bool {
-    place(address.as_ptr()).map(|place| place.base) == maar().map(|place| place.base)
+    object_at(address.as_ptr()).map(|place| place.base) == maar().map(|place| place.base)
 }
 
 /// Lets Maar's symbols win in the libraries that are loaded from now on.
@@ -157,7 +157,7 @@ unsafe fn imports(base: usize, dynamic: *const [usize; 2], name: &CStr) -> Vec<u
     const DT_SYMTAB: usize = 6;
     /// `DT_JMPREL` with `DT_PLTRELSZ`, and `DT_RELA` with `DT_RELASZ`.
     const RELOCATIONS: [(usize, usize); 2] = [(23, 2), (7, 8)];
-    // SAFETY: the caller's promise; the section ends at a tag of 0.
+    // SAFETY: the caller passes a loaded object's dynamic section, which ends at a tag of 0.
     unsafe {
         let entries = || (0..).map(|i| *dynamic.add(i)).take_while(|entry| entry[0] != 0);
         let value = |tag| entries().find(|entry| entry[0] == tag).map(|entry| entry[1]);
@@ -186,7 +186,7 @@ unsafe fn imports(base: usize, dynamic: *const [usize; 2], name: &CStr) -> Vec<u
 /// # Safety
 /// `slot` is an import of a loaded object, whose `PT_GNU_RELRO` segment is `read_only`.
 unsafe fn overwrite(slot: usize, value: *const c_void, read_only: std::ops::Range<usize>) -> bool {
-    // SAFETY: the caller's promise. An aligned word is stored whole, so callers see old or new.
+    // SAFETY: the caller passes an import. An aligned word is stored whole, so others see old or new.
     unsafe {
         let page_bytes = libc::sysconf(libc::_SC_PAGESIZE) as usize;
         let page = |address: usize| address & !(page_bytes - 1);

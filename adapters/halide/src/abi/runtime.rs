@@ -18,7 +18,7 @@ pub(crate) struct Runtime {
     pub register_pool: Option<unsafe extern "C" fn(*mut AllocationPool)>,
     pub copy_to_device: Option<InterfaceCall>,
     pub buffer_copy: Option<CopyCall>,
-    /// A bit for each front that has registered its pool.
+    /// A bit for each interface that has registered its pool.
     pub pools: AtomicU32,
 }
 

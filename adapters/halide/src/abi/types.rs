@@ -21,7 +21,7 @@ pub(crate) struct Dimension {
 #[repr(C)]
 pub(crate) struct HalideBuffer {
     pub device: u64,
-    pub interface: *const Interface,
+    pub interface: *const HalideInterface,
     pub host: *mut u8,
     flags: u64,
     type_code: u8,
@@ -85,20 +85,20 @@ impl HalideBuffer {
 type Buffer = *mut HalideBuffer;
 pub(crate) type BufferCall = unsafe extern "C-unwind" fn(UserContext, Buffer) -> c_int;
 pub(crate) type InterfaceCall =
-    unsafe extern "C-unwind" fn(UserContext, Buffer, *const Interface) -> c_int;
+    unsafe extern "C-unwind" fn(UserContext, Buffer, *const HalideInterface) -> c_int;
 pub(crate) type CopyCall =
-    unsafe extern "C-unwind" fn(UserContext, Buffer, *const Interface, Buffer) -> c_int;
+    unsafe extern "C-unwind" fn(UserContext, Buffer, *const HalideInterface, Buffer) -> c_int;
 pub(crate) type ContextCall = unsafe extern "C-unwind" fn(UserContext) -> c_int;
 type CropCall = unsafe extern "C-unwind" fn(UserContext, Buffer, Buffer) -> c_int;
 type SliceCall = unsafe extern "C-unwind" fn(UserContext, Buffer, c_int, c_int, Buffer) -> c_int;
 
 /// `halide_device_interface_t`: what `Halide::Buffer` calls.
 #[repr(C)]
-pub(crate) struct Interface {
+pub(crate) struct HalideInterface {
     pub device_malloc: InterfaceCall,
     pub device_free: BufferCall,
     pub device_sync: BufferCall,
-    pub device_release: unsafe extern "C-unwind" fn(UserContext, *const Interface),
+    pub device_release: unsafe extern "C-unwind" fn(UserContext, *const HalideInterface),
     pub copy_to_host: BufferCall,
     pub copy_to_device: InterfaceCall,
     pub device_and_host_malloc: InterfaceCall,
@@ -108,16 +108,16 @@ pub(crate) struct Interface {
     pub device_slice: SliceCall,
     pub device_release_crop: BufferCall,
     pub wrap_native:
-        unsafe extern "C-unwind" fn(UserContext, Buffer, u64, *const Interface) -> c_int,
+        unsafe extern "C-unwind" fn(UserContext, Buffer, u64, *const HalideInterface) -> c_int,
     pub detach_native: BufferCall,
     pub compute_capability:
         unsafe extern "C-unwind" fn(UserContext, *mut c_int, *mut c_int) -> c_int,
-    pub inner: &'static InnerInterface,
+    pub inner: &'static HalideInnerInterface,
 }
 
 /// `halide_device_interface_impl_t`: what Halide's generic `halide_*` functions call.
 #[repr(C)]
-pub(crate) struct InnerInterface {
+pub(crate) struct HalideInnerInterface {
     pub use_module: extern "C" fn(),
     pub release_module: extern "C" fn(),
     pub device_malloc: BufferCall,

@@ -4,13 +4,13 @@ use crate::abi::shape::Shape;
 use crate::abi::types::HalideBuffer;
 use crate::services::call::Service;
 use crate::services::devices::Devices;
-use crate::services::memory::Memory;
+use crate::services::memory::BufferMemory;
 use maar_host::Buffer;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 
 struct Allocation {
-    memory: Memory,
+    memory: BufferMemory,
     /// More than 1 while a buffer of a closed device has the same address. Their frees can't be
     /// told apart, so the last one counts.
     owners: u32,
@@ -20,7 +20,7 @@ struct Allocation {
 static ALLOCATIONS: Mutex<BTreeMap<u64, Allocation>> = Mutex::new(BTreeMap::new());
 
 #[inline]
-pub(super) fn remember(memory: Memory) -> u64 {
+pub(super) fn remember(memory: BufferMemory) -> u64 {
     let mut allocations = ALLOCATIONS.lock();
     let allocation = allocations.entry(memory.address).or_insert(Allocation { memory, owners: 0 });
     *allocation = Allocation { memory, owners: allocation.owners + 1 };
@@ -28,23 +28,23 @@ pub(super) fn remember(memory: Memory) -> u64 {
 }
 
 #[inline]
-pub(super) fn recall(devices: &Devices, buffer: &HalideBuffer) -> Option<Memory> {
+pub(super) fn recall(devices: &Devices, buffer: &HalideBuffer) -> Option<BufferMemory> {
     let field = buffer.device;
     let below = ALLOCATIONS.lock().range(..=field).next_back().map(|(_, below)| below.memory);
     if let Some(memory) = below
         && field - memory.address < memory.bytes.max(1)
         && devices.is_open(memory.serial)
     {
-        return Some(Memory { origin: field - memory.address, ..memory });
+        return Some(BufferMemory { origin: field - memory.address, ..memory });
     }
     let span = Shape::of(buffer).span().ok()?;
     let address = field.checked_sub(span.origin)?;
-    Some(Memory { wrapped: true, address, ..Memory::new(0, Buffer::from_raw(0), span) })
+    Some(BufferMemory { wrapped: true, address, ..BufferMemory::new(0, Buffer::from_raw(0), span) })
 }
 
 /// Gives the memory if the field was an allocation's own, and not a crop's or the application's.
 #[inline]
-pub(super) fn forget(field: u64) -> Option<Memory> {
+pub(super) fn forget(field: u64) -> Option<BufferMemory> {
     let mut allocations = ALLOCATIONS.lock();
     let (&address, allocation) = allocations.range_mut(..=field).next_back()?;
     if field - address != allocation.memory.origin {

@@ -5,7 +5,7 @@ use crate::abi::error::{Result, bail};
 use crate::abi::jit;
 use crate::abi::loader::{Address, Library, function};
 use crate::abi::types::{Code, UserContext};
-use crate::services::call::Call;
+use crate::services::call::HalideCall;
 use crate::services::devices::{Lease, Open, Which};
 use maar_plugin_abi::MaarNativeDevice;
 use parking_lot::Mutex;
@@ -67,18 +67,19 @@ struct Handlers([Option<Address>; 3]);
 impl Handlers {
     /// Those behind Maar's `halide_cuda_acquire_context` and its two companions.
     #[inline]
-    fn chosen(call: &Call) -> Self {
+    fn chosen(call: &HalideCall) -> Self {
         // SAFETY: the context of a call from the JIT is null or a `JITUserContext`.
-        let of_jit = call.front.is_jit().then(|| unsafe { jit::cuda_handlers(call.user_context) });
+        let of_jit =
+            call.interface.is_jit().then(|| unsafe { jit::cuda_handlers(call.user_context) });
         let of_jit = of_jit.unwrap_or_default();
         Self([0, 1, 2].map(|hook| of_jit[hook].or(Address::new(SET[hook].load(Acquire)))))
     }
 
     #[inline]
-    fn of(call: &Call) -> Self {
+    fn of(call: &HalideCall) -> Self {
         static GLOBAL: Once = Once::new();
         let Self(chosen) = Self::chosen(call);
-        if call.front.is_jit() {
+        if call.interface.is_jit() {
             return Self(chosen);
         }
         GLOBAL.call_once(|| {
@@ -95,13 +96,18 @@ impl Handlers {
 
     /// # Safety
     /// `context` is writable.
-    unsafe fn acquire(self, call: &Call, context: *mut Handle, create: bool) -> Option<c_int> {
+    unsafe fn acquire(
+        self,
+        call: &HalideCall,
+        context: *mut Handle,
+        create: bool,
+    ) -> Option<c_int> {
         let handler = self.0[Hook::Acquire as usize]?;
-        // SAFETY: the type is that of HalideRuntimeCuda.h, and the caller's promise.
+        // SAFETY: the type is that of HalideRuntimeCuda.h, and the caller's `context` is writable.
         Some(unsafe { function::<AcquireFn>(handler)(call.user_context, context, create) })
     }
 
-    fn release(self, call: &Call) -> c_int {
+    fn release(self, call: &HalideCall) -> c_int {
         // SAFETY: the type is that of HalideRuntimeCuda.h.
         let release = |handler| unsafe { function::<ReleaseFn>(handler)(call.user_context) };
         self.0[Hook::Release as usize].map_or(0, release)
@@ -109,20 +115,25 @@ impl Handlers {
 
     /// # Safety
     /// `stream` is writable.
-    unsafe fn stream(self, call: &Call, context: Handle, stream: *mut Handle) -> Option<c_int> {
+    unsafe fn stream(
+        self,
+        call: &HalideCall,
+        context: Handle,
+        stream: *mut Handle,
+    ) -> Option<c_int> {
         let handler = self.0[Hook::Stream as usize]?;
-        // SAFETY: the type is that of HalideRuntimeCuda.h, and the caller's promise.
+        // SAFETY: the type is that of HalideRuntimeCuda.h, and the caller's `stream` is writable.
         Some(unsafe { function::<StreamFn>(handler)(call.user_context, context, stream) })
     }
 }
 
 #[inline]
-pub(crate) fn is_leased(call: &Call) -> bool {
+pub(crate) fn is_leased(call: &HalideCall) -> bool {
     Handlers::of(call).any()
 }
 
 /// The lease's queue is always the default stream, so that a context has one device.
-pub(crate) fn lease(call: &Call, create: bool) -> Result<Lease> {
+pub(crate) fn lease(call: &HalideCall, create: bool) -> Result<Lease> {
     order::note_sharing(call, "it has handlers for the context or the stream");
     let mut context = 0;
     // SAFETY: the result is writable.
@@ -139,12 +150,12 @@ pub(crate) fn lease(call: &Call, create: bool) -> Result<Lease> {
     Ok(Lease { native: MaarNativeDevice { size, device: context, ..Default::default() }, token: 0 })
 }
 
-pub(crate) fn end_lease(call: &Call) {
+pub(crate) fn end_lease(call: &HalideCall) {
     Handlers::of(call).release(call);
 }
 
 /// The primary context of the device that a call asks for. Without `create`, it may be 0.
-fn own_context(call: &Call, create: bool) -> Result<Handle> {
+fn own_context(call: &HalideCall, create: bool) -> Result<Handle> {
     let serial = if create { Some(call.own_device()?) } else { call.opened_device() };
     serial.map_or(Ok(0), |serial| call.devices().publish(serial))
 }
@@ -153,7 +164,7 @@ fn own_context(call: &Call, create: bool) -> Result<Handle> {
 /// is `batched`.
 #[inline]
 pub(crate) fn enter<T>(
-    call: &Call,
+    call: &HalideCall,
     which: Which,
     batched: bool,
     body: impl FnOnce(&Open) -> Result<T>,
@@ -206,7 +217,7 @@ fn within<T>(context: Handle, body: impl FnOnce() -> T) -> T {
 
 /// The device for a context that is new to Maar, unless it is a primary one that Maar has open.
 #[cold]
-fn meet(call: &Call, lease: &Lease) -> Result<u64> {
+fn meet(call: &HalideCall, lease: &Lease) -> Result<u64> {
     // Handlers need not lock, so two threads may come with the same context.
     static MEETING: Mutex<()> = Mutex::new(());
     let _meeting = MEETING.lock();
@@ -218,7 +229,7 @@ fn meet(call: &Call, lease: &Lease) -> Result<u64> {
 
 #[inline]
 fn on_stream<T>(
-    call: &Call,
+    call: &HalideCall,
     serial: u64,
     stream: Handle,
     batched: bool,
@@ -253,13 +264,13 @@ fn on_stream<T>(
 // pointers are null, or as Halide's headers ask.
 
 /// Whoever asks for the context, the stream or an address is about to use the stream.
-pub(crate) fn hand_over(call: &Call, evidence: &str) -> Result<()> {
+pub(crate) fn hand_over(call: &HalideCall, evidence: &str) -> Result<()> {
     order::note_sharing(call, evidence);
     order::flush_all(call)
 }
 
-pub(crate) unsafe fn acquire(call: Call, context: *mut Handle, create: bool) -> c_int {
-    // SAFETY: see above.
+pub(crate) unsafe fn acquire(call: HalideCall, context: *mut Handle, create: bool) -> c_int {
+    // SAFETY: the pointers are null, or as Halide's headers ask.
     unsafe {
         match Handlers::chosen(&call).acquire(&call, context, create) {
             Some(0) => call.serve(Code::Generic, || hand_over(&call, "it acquired the context")),
@@ -269,25 +280,29 @@ pub(crate) unsafe fn acquire(call: Call, context: *mut Handle, create: bool) -> 
     }
 }
 
-pub(crate) unsafe fn default_acquire(call: Call, context: *mut Handle, create: bool) -> c_int {
+pub(crate) unsafe fn default_acquire(
+    call: HalideCall,
+    context: *mut Handle,
+    create: bool,
+) -> c_int {
     call.serve(Code::Generic, || {
-        // SAFETY: see above.
+        // SAFETY: the pointers are null, or as Halide's headers ask.
         let Some(context) = (unsafe { context.as_mut() }) else { bail!("the result is null") };
         *context = own_context(&call, create)?;
         hand_over(&call, "it acquired the context")
     })
 }
 
-pub(crate) unsafe fn release(call: Call) -> c_int {
+pub(crate) unsafe fn release(call: HalideCall) -> c_int {
     Handlers::chosen(&call).release(&call)
 }
 
-pub(crate) unsafe fn default_release(_: Call) -> c_int {
+pub(crate) unsafe fn default_release(_: HalideCall) -> c_int {
     0
 }
 
-pub(crate) unsafe fn stream(call: Call, context: Handle, stream: *mut Handle) -> c_int {
-    // SAFETY: see above.
+pub(crate) unsafe fn stream(call: HalideCall, context: Handle, stream: *mut Handle) -> c_int {
+    // SAFETY: the pointers are null, or as Halide's headers ask.
     unsafe {
         match Handlers::chosen(&call).stream(&call, context, stream) {
             Some(0) => call.serve(Code::Generic, || hand_over(&call, "it asked for the stream")),
@@ -297,9 +312,9 @@ pub(crate) unsafe fn stream(call: Call, context: Handle, stream: *mut Handle) ->
     }
 }
 
-pub(crate) unsafe fn default_stream(call: Call, _: Handle, stream: *mut Handle) -> c_int {
+pub(crate) unsafe fn default_stream(call: HalideCall, _: Handle, stream: *mut Handle) -> c_int {
     call.serve(Code::Generic, || {
-        // SAFETY: see above.
+        // SAFETY: the pointers are null, or as Halide's headers ask.
         let Some(stream) = (unsafe { stream.as_mut() }) else { bail!("the result is null") };
         *stream = DEFAULT_STREAM;
         hand_over(&call, "it asked for the stream")

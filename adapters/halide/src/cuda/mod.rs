@@ -11,9 +11,9 @@ mod pointers;
 use crate::abi::error::{Result, bail};
 use crate::abi::shape::Span;
 use crate::abi::types::{Code, HalideBuffer, UserContext};
-use crate::services::call::{Api, Call, Service, Work};
+use crate::services::call::{Api, HalideCall, Service, Work};
 use crate::services::devices::{Lease, Which};
-use crate::services::memory::Memory;
+use crate::services::memory::BufferMemory;
 use crate::services::module::Module;
 use crate::services::ptx;
 use crate::services::settings::{Route, Settings, environment};
@@ -41,7 +41,7 @@ impl Api for Cuda {
         ptx::parse(source)
     }
 
-    fn configure(&self, call: &Call, _: &Session) -> Result<Settings> {
+    fn configure(&self, call: &HalideCall, _: &Session) -> Result<Settings> {
         // A route that makes no sense leads here, where it can be reported.
         Route::chosen()?;
         order::configure(call)?;
@@ -70,55 +70,60 @@ impl Api for Cuda {
         maar_kernels::halide::cuda_target(self.capability(device))
     }
 
-    fn enter(&self, call: &Call, which: Which, batched: bool, body: Work) -> Result<()> {
+    fn enter(&self, call: &HalideCall, which: Which, batched: bool, body: Work) -> Result<()> {
         context::enter(call, which, batched, body)
     }
 
     fn place_launch(
         &self,
-        call: &Call,
-        memories: &[Memory],
+        call: &HalideCall,
+        memories: &[BufferMemory],
         first_call: bool,
     ) -> Result<(Which, bool)> {
         if memories.iter().any(|memory| memory.wrapped) {
             order::note_sharing(call, "it passed a pointer of its own");
         }
-        let which =
-            memories.iter().find(|memory| !memory.wrapped).map_or(Which::Current, Memory::which);
+        let which = memories
+            .iter()
+            .find(|memory| !memory.wrapped)
+            .map_or(Which::Current, BufferMemory::which);
         Ok((which, order::may_hold_back(call, first_call)))
     }
 
-    fn is_leased(&self, call: &Call) -> bool {
+    fn is_leased(&self, call: &HalideCall) -> bool {
         context::is_leased(call)
     }
 
-    fn acquire(&self, call: &Call, create: bool) -> Result<Lease> {
+    fn acquire(&self, call: &HalideCall, create: bool) -> Result<Lease> {
         context::lease(call, create)
     }
 
-    fn release(&self, call: &Call, _: &Lease) {
+    fn release(&self, call: &HalideCall, _: &Lease) {
         context::end_lease(call);
     }
 
     /// It is not cleared, since a fill would cost as much as a launch.
-    fn allocate(&self, call: &Call, span: Span, _: bool) -> Result<u64> {
+    fn allocate(&self, call: &HalideCall, span: Span, _: bool) -> Result<u64> {
         context::enter(call, Which::Current, true, |open| {
             let device = &open.device;
             let buffer = device.allocate(span.bytes)?;
             let address =
                 pointers::locate(device, buffer).inspect_err(|_| _ = device.free(buffer))?;
             open.note_buffer();
-            Ok(allocations::remember(Memory { address, ..Memory::new(open.serial, buffer, span) }))
+            Ok(allocations::remember(BufferMemory {
+                address,
+                ..BufferMemory::new(open.serial, buffer, span)
+            }))
         })
     }
 
-    fn recall(&self, call: &Call, buffer: &HalideBuffer) -> Option<Memory> {
+    fn recall(&self, call: &HalideCall, buffer: &HalideBuffer) -> Option<BufferMemory> {
         allocations::recall(call.devices(), buffer)
     }
 
     /// It needs no stream, and a destructor has no user context for the handlers.
-    fn free(&self, call: &Call, field: u64) -> Result<bool> {
-        let Some(Memory { serial, buffer, .. }) = allocations::forget(field) else {
+    fn free(&self, call: &HalideCall, field: u64) -> Result<bool> {
+        let Some(BufferMemory { serial, buffer, .. }) = allocations::forget(field) else {
             return Ok(false);
         };
         let (devices, reuse) = (call.devices(), call.may_reuse_memory());
@@ -131,13 +136,13 @@ impl Api for Cuda {
     }
 
     /// It may be a crop, which can't be told from its parent and must not free it.
-    fn make_room(&self, _: &Call, _: &mut HalideBuffer) -> Result<()> {
+    fn make_room(&self, _: &HalideCall, _: &mut HalideBuffer) -> Result<()> {
         Ok(())
     }
 
     fn view(
         &self,
-        call: &Call,
+        call: &HalideCall,
         parent: &HalideBuffer,
         offset: i128,
         view: &mut HalideBuffer,
@@ -145,21 +150,21 @@ impl Api for Cuda {
         pointers::view(call, parent, offset, view)
     }
 
-    fn wrap(&self, call: &Call, buffer: &mut HalideBuffer, address: u64) -> Result<()> {
+    fn wrap(&self, call: &HalideCall, buffer: &mut HalideBuffer, address: u64) -> Result<()> {
         pointers::wrap(call, buffer, address)
     }
 
     /// A buffer may wrap the address of one of Maar's own.
-    fn can_detach(&self, _: &Memory) -> bool {
+    fn can_detach(&self, _: &BufferMemory) -> bool {
         true
     }
 
-    fn let_go(&self, _: &Call, buffer: &mut HalideBuffer) -> Result<()> {
+    fn let_go(&self, _: &HalideCall, buffer: &mut HalideBuffer) -> Result<()> {
         buffer.clear_device();
         Ok(())
     }
 
-    fn sync(&self, call: &Call, which: Option<Which>) -> Result<()> {
+    fn sync(&self, call: &HalideCall, which: Option<Which>) -> Result<()> {
         match which.or_else(|| self.is_leased(call).then_some(Which::Current)) {
             Some(which) => order::sync(call, which),
             None => call.on_each_device(|serial| order::sync(call, Which::Serial(serial))),
@@ -167,17 +172,17 @@ impl Api for Cuda {
     }
 
     /// Halide's own runtime frees the memory of all contexts, and asks for none.
-    fn trim(&self, call: &Call) -> Result<()> {
+    fn trim(&self, call: &HalideCall) -> Result<()> {
         call.on_each_device(|serial| call.devices().enter(serial, |open| open.device.trim()))
     }
 
-    fn leased_properties(&self, call: &Call) -> Result<Option<Properties>> {
+    fn leased_properties(&self, call: &HalideCall) -> Result<Option<Properties>> {
         let ask = || call.on(Which::Current, |open| open.device.properties());
         self.is_leased(call).then(ask).transpose()
     }
 
     /// The application counts on finding the work on its stream, so it must hear of a failure.
-    fn finish_pipeline(&self, call: &Call) {
+    fn finish_pipeline(&self, call: &HalideCall) {
         call.serve(Code::Run, || order::finish_pipeline(call));
     }
 }

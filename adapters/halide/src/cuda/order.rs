@@ -8,7 +8,7 @@
 use super::allocations;
 use crate::abi::error::{Result, bail};
 use crate::abi::loader::{Address, Library, function};
-use crate::services::call::Call;
+use crate::services::call::HalideCall;
 use crate::services::devices::Which;
 use maar_plugin_abi::MAAR_DEVICE_LOST;
 use std::ffi::{CStr, c_int};
@@ -33,7 +33,7 @@ pub(crate) fn driver_symbol(name: &CStr) -> Option<Address> {
 }
 
 /// Runs before Maar loads the driver, and before it opens a device.
-pub(super) fn configure(call: &Call) -> Result<()> {
+pub(super) fn configure(call: &HalideCall) -> Result<()> {
     static FIRST: Once = Once::new();
     FIRST.call_once(|| {
         if Library::loaded(DRIVER).is_some() {
@@ -58,17 +58,17 @@ pub(super) fn was_shared() -> bool {
 
 /// No call may be inside a device.
 #[inline]
-pub(crate) fn note_sharing(call: &Call, evidence: &str) {
+pub(crate) fn note_sharing(call: &HalideCall, evidence: &str) {
     if !was_shared() && !SHARED.swap(true, Relaxed) {
         tracing::info!("the application uses CUDA itself: {evidence}");
-        allocations::share_all(call.front.service);
+        allocations::share_all(call.interface.service);
     }
 }
 
 /// As `was_shared`, after a look at this thread. The CUDA runtime leaves its context current, and
 /// Maar leaves none.
 #[inline]
-fn is_shared(call: &Call) -> bool {
+fn is_shared(call: &HalideCall) -> bool {
     type GetCurrent = unsafe extern "C" fn(*mut u64) -> c_int;
     static GET_CURRENT: OnceLock<GetCurrent> = OnceLock::new();
     let find = || {
@@ -92,7 +92,7 @@ fn is_shared(call: &Call) -> bool {
 /// Whether a launch may wait for the next. A pipeline's first call gives its extern stages the
 /// chance to show themselves.
 #[inline]
-pub(super) fn may_hold_back(call: &Call, first_call: bool) -> bool {
+pub(super) fn may_hold_back(call: &HalideCall, first_call: bool) -> bool {
     let shared = is_shared(call);
     match BATCH.load(Relaxed) {
         AUTO => !shared && !first_call,
@@ -102,7 +102,7 @@ pub(super) fn may_hold_back(call: &Call, first_call: bool) -> bool {
 
 /// Puts all work on its stream. A lost device is left for its own next call to report.
 #[inline]
-pub(super) fn flush_all(call: &Call) -> Result<()> {
+pub(super) fn flush_all(call: &HalideCall) -> Result<()> {
     let mut outcome = Ok(());
     for serial in call.devices().serials() {
         if let Err(error) = call.devices().enter(serial, |open| open.device.flush())
@@ -116,13 +116,13 @@ pub(super) fn flush_all(call: &Call) -> Result<()> {
 }
 
 #[inline]
-pub(super) fn finish_pipeline(call: &Call) -> Result<()> {
+pub(super) fn finish_pipeline(call: &HalideCall) -> Result<()> {
     is_shared(call);
     flush_all(call)
 }
 
 /// Waits for the stream, and so also for what other code has put on it.
-pub(super) fn sync(call: &Call, which: Which) -> Result<()> {
+pub(super) fn sync(call: &HalideCall, which: Which) -> Result<()> {
     let shared = is_shared(call);
     let (device, ticket) = call.batched_on(which, |open| {
         if shared || was_shared() {

@@ -7,7 +7,7 @@ use super::order;
 use crate::abi::error::{Result, bail};
 use crate::abi::shape::Shape;
 use crate::abi::types::{Dirty, HalideBuffer};
-use crate::services::call::Call;
+use crate::services::call::HalideCall;
 use maar_host::{Buffer, Device};
 
 pub(super) fn locate(device: &Device, buffer: Buffer) -> Result<u64> {
@@ -19,14 +19,14 @@ pub(super) fn locate(device: &Device, buffer: Buffer) -> Result<u64> {
 }
 
 pub(super) fn view(
-    call: &Call,
+    call: &HalideCall,
     parent: &HalideBuffer,
     offset: i128,
     view: &mut HalideBuffer,
 ) -> Result<()> {
     call.memory(parent)?;
     let offset = if Shape::of(view).span()?.bytes == 0 { 0 } else { offset as u64 };
-    (view.device, view.interface) = (parent.device.wrapping_add(offset), &call.front.interface);
+    (view.device, view.interface) = (parent.device.wrapping_add(offset), &call.interface.raw);
     // Halide's own CUDA runtime passes this on, though its Vulkan one leaves it to the caller.
     if parent.device_dirty() {
         view.set_dirty(Dirty::Device);
@@ -35,11 +35,11 @@ pub(super) fn view(
 }
 
 /// The address is checked when it is used: the call that wraps it may not know the context.
-pub(super) fn wrap(call: &Call, buffer: &mut HalideBuffer, address: u64) -> Result<()> {
+pub(super) fn wrap(call: &HalideCall, buffer: &mut HalideBuffer, address: u64) -> Result<()> {
     if address < Shape::of(buffer).span()?.origin {
         bail!("{address:#x} can't be the address of this buffer's first element");
     }
     order::note_sharing(call, "it wrapped a pointer");
-    (buffer.device, buffer.interface) = (address, &call.front.interface);
+    (buffer.device, buffer.interface) = (address, &call.interface.raw);
     Ok(())
 }

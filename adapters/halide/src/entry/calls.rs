@@ -4,32 +4,33 @@
 //! process during a copy, which would stall every other thread's pipeline. Maar has its own.
 
 use crate::abi::error::{Result, bail};
-use crate::abi::types::{Code, HalideBuffer, Interface};
-use crate::services::call::Call;
+use crate::abi::types::{Code, HalideBuffer, HalideInterface};
+use crate::services::call::HalideCall;
 use std::ffi::c_int;
 
 pub(super) type Buffer = *mut HalideBuffer;
-pub(super) type Table = *const Interface;
+pub(super) type InterfacePointer = *const HalideInterface;
 
-// The functions below are unsafe for one reason: their pointers are null, or as Halide's headers ask.
+// The functions below are unsafe for one reason: their pointers must be null, or as Halide's headers
+// ask.
 
 /// # Safety
 /// It is null or a buffer that no other thread changes for `'a`.
 #[inline]
 pub(crate) unsafe fn buffer<'a>(pointer: Buffer) -> Result<&'a mut HalideBuffer> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller passes null or a buffer that no other thread changes.
     match unsafe { pointer.as_mut() } {
         Some(buffer) => Ok(buffer),
         None => bail!(BufferIsNull: "the buffer is null"),
     }
 }
 
-/// Defines a function that runs a method of `Call` on one buffer.
+/// Defines a function that runs a method of `HalideCall` on one buffer.
 macro_rules! on_buffer {
     ($($name:ident($($extra:ident: $kind:ty)?) = $method:ident, $code:ident;)*) => {$(
         #[inline]
-        pub(crate) unsafe fn $name(call: Call, pointer: Buffer $(, $extra: $kind)?) -> c_int {
-            // SAFETY: see above.
+        pub(crate) unsafe fn $name(call: HalideCall, pointer: Buffer $(, $extra: $kind)?) -> c_int {
+            // SAFETY: the pointers are null, or as Halide's headers ask.
             call.serve(Code::$code, || call.$method(unsafe { buffer(pointer) }? $(, $extra)?))
         }
     )*};
@@ -46,24 +47,24 @@ on_buffer! {
 
 /// Halide's destructors assert that this succeeds.
 #[inline]
-pub(crate) unsafe fn free(call: Call, pointer: Buffer) -> c_int {
-    // SAFETY: see above.
+pub(crate) unsafe fn free(call: HalideCall, pointer: Buffer) -> c_int {
+    // SAFETY: the pointers are null, or as Halide's headers ask.
     call.serve_quietly("freeing a buffer", || call.free(unsafe { buffer(pointer) }?))
 }
 
-pub(crate) unsafe fn release_crop(call: Call, pointer: Buffer) -> c_int {
-    // SAFETY: see above.
+pub(crate) unsafe fn release_crop(call: HalideCall, pointer: Buffer) -> c_int {
+    // SAFETY: the pointers are null, or as Halide's headers ask.
     call.serve_quietly("releasing a crop", || call.api().let_go(&call, unsafe { buffer(pointer) }?))
 }
 
-pub(crate) unsafe fn free_both(call: Call, pointer: Buffer) -> c_int {
-    // SAFETY: see above.
+pub(crate) unsafe fn free_both(call: HalideCall, pointer: Buffer) -> c_int {
+    // SAFETY: the pointers are null, or as Halide's headers ask.
     call.serve_quietly("freeing a buffer", || call.free_with_host(unsafe { buffer(pointer) }?))
 }
 
 /// The `profile` target passes no buffer.
-pub(crate) unsafe fn sync(call: Call, pointer: Buffer) -> c_int {
-    // SAFETY: see above.
+pub(crate) unsafe fn sync(call: HalideCall, pointer: Buffer) -> c_int {
+    // SAFETY: the pointers are null, or as Halide's headers ask.
     let buffer = unsafe { pointer.as_ref() }.filter(|buffer| buffer.device != 0);
     call.serve(Code::Sync, || {
         let memory = buffer.map(|buffer| call.memory(buffer)).transpose()?;
@@ -71,41 +72,53 @@ pub(crate) unsafe fn sync(call: Call, pointer: Buffer) -> c_int {
     })
 }
 
-pub(crate) unsafe fn release(call: Call) -> c_int {
+pub(crate) unsafe fn release(call: HalideCall) -> c_int {
     call.serve(Code::Generic, || call.release_devices())
 }
 
-pub(crate) unsafe fn trim(call: Call) -> c_int {
+pub(crate) unsafe fn trim(call: HalideCall) -> c_int {
     call.serve(Code::Generic, || call.api().trim(&call))
 }
 
-pub(crate) unsafe fn copy(call: Call, from: Buffer, table: Table, to: Buffer) -> c_int {
-    // SAFETY: see above. The two may be one buffer, so neither is changed.
+pub(crate) unsafe fn copy(
+    call: HalideCall,
+    from: Buffer,
+    table: InterfacePointer,
+    to: Buffer,
+) -> c_int {
+    // SAFETY: the pointers are null, or as Halide's headers ask.
+    // The two may be one buffer, so neither is changed.
     let (Some(from), Some(to)) = (unsafe { (from.as_ref(), to.as_ref()) }) else {
         return call.serve(Code::BufferCopy, || bail!(BufferIsNull: "the buffer is null"));
     };
-    let foreign = |table: Table| !table.is_null() && call.front_of(table).is_none();
+    let foreign = |table: InterfacePointer| !table.is_null() && call.interface_at(table).is_none();
     if foreign(table) || foreign(from.interface) && (from.device_dirty() || from.host.is_null()) {
         return Code::IncompatibleInterface as c_int;
     }
     call.serve(Code::BufferCopy, || call.copy(from, to, !table.is_null()))
 }
 
-pub(crate) unsafe fn crop(call: Call, from: Buffer, to: Buffer) -> c_int {
-    // SAFETY: see above.
+pub(crate) unsafe fn crop(call: HalideCall, from: Buffer, to: Buffer) -> c_int {
+    // SAFETY: the pointers are null, or as Halide's headers ask.
     call.serve(Code::Crop, || unsafe { call.crop(buffer(from)?, buffer(to)?) })
 }
 
-pub(crate) unsafe fn slice(call: Call, from: Buffer, along: c_int, at: c_int, to: Buffer) -> c_int {
-    // SAFETY: see above.
+pub(crate) unsafe fn slice(
+    call: HalideCall,
+    from: Buffer,
+    along: c_int,
+    at: c_int,
+    to: Buffer,
+) -> c_int {
+    // SAFETY: the pointers are null, or as Halide's headers ask.
     call.serve(Code::Crop, || unsafe { call.slice(buffer(from)?, along, at, buffer(to)?) })
 }
 
 /// Halide asserts that this succeeds, and takes 0.0 to mean that there is no device.
-pub(crate) unsafe fn capability(call: Call, major: *mut c_int, minor: *mut c_int) -> c_int {
+pub(crate) unsafe fn capability(call: HalideCall, major: *mut c_int, minor: *mut c_int) -> c_int {
     let capability = maar_host::catch(|| call.properties())
         .map_or((0, 0), |device| call.api().capability(&device));
-    // SAFETY: see above.
+    // SAFETY: the pointers are null, or as Halide's headers ask.
     if let (Some(major), Some(minor)) = unsafe { (major.as_mut(), minor.as_mut()) } {
         (*major, *minor) = (capability.0 as c_int, capability.1 as c_int);
     }
@@ -131,30 +144,39 @@ pub(super) mod outer {
         Ok(())
     }
 
-    pub(crate) unsafe fn malloc(call: Call, pointer: Buffer, _: Table) -> c_int {
-        // SAFETY: see above.
+    pub(crate) unsafe fn malloc(call: HalideCall, pointer: Buffer, _: InterfacePointer) -> c_int {
+        // SAFETY: the pointers are null, or as Halide's headers ask.
         unsafe { super::malloc(call, pointer) }
     }
 
-    pub(crate) unsafe fn malloc_both(call: Call, pointer: Buffer, _: Table) -> c_int {
-        // SAFETY: see above.
+    pub(crate) unsafe fn malloc_both(
+        call: HalideCall,
+        pointer: Buffer,
+        _: InterfacePointer,
+    ) -> c_int {
+        // SAFETY: the pointers are null, or as Halide's headers ask.
         unsafe { super::malloc_both(call, pointer) }
     }
 
-    pub(crate) unsafe fn wrap(call: Call, pointer: Buffer, handle: u64, _: Table) -> c_int {
-        // SAFETY: see above.
+    pub(crate) unsafe fn wrap(
+        call: HalideCall,
+        pointer: Buffer,
+        handle: u64,
+        _: InterfacePointer,
+    ) -> c_int {
+        // SAFETY: the pointers are null, or as Halide's headers ask.
         unsafe { super::wrap(call, pointer, handle) }
     }
 
-    pub(crate) unsafe fn release(call: Call, _: Table) {
-        // SAFETY: see above.
+    pub(crate) unsafe fn release(call: HalideCall, _: InterfacePointer) {
+        // SAFETY: the pointers are null, or as Halide's headers ask.
         unsafe { super::release(call) };
     }
 
-    pub(crate) unsafe fn copy_to_host(call: Call, pointer: Buffer) -> c_int {
+    pub(crate) unsafe fn copy_to_host(call: HalideCall, pointer: Buffer) -> c_int {
         call.serve(Code::CopyToHost, || {
             let _lock = lock(pointer);
-            // SAFETY: see above.
+            // SAFETY: the pointers are null, or as Halide's headers ask.
             let buffer = unsafe { buffer(pointer) }?;
             check_flags(buffer)?;
             if buffer.device_dirty() {
@@ -165,20 +187,24 @@ pub(super) mod outer {
         })
     }
 
-    pub(crate) unsafe fn copy_to_device(call: Call, pointer: Buffer, _: Table) -> c_int {
+    pub(crate) unsafe fn copy_to_device(
+        call: HalideCall,
+        pointer: Buffer,
+        _: InterfacePointer,
+    ) -> c_int {
         // A pipeline on another thread may be allocating for this input too, under Halide's lock.
-        let generic = call.front.runtime().and_then(|runtime| runtime.copy_to_device);
-        // SAFETY: see above.
+        let generic = call.interface.runtime().and_then(|runtime| runtime.copy_to_device);
+        // SAFETY: the pointers are null, or as Halide's headers ask.
         unsafe {
             let fresh =
                 |b: &HalideBuffer| b.device == 0 && b.interface.is_null() && !b.device_dirty();
             if let Some(generic) = generic.filter(|_| pointer.as_ref().is_some_and(fresh)) {
-                return generic(call.user_context, pointer, &call.front.interface);
+                return generic(call.user_context, pointer, &call.interface.raw);
             }
         }
         call.serve(Code::CopyToDevice, || {
             let _lock = lock(pointer);
-            // SAFETY: see above.
+            // SAFETY: the pointers are null, or as Halide's headers ask.
             let buffer = unsafe { buffer(pointer) }?;
             check_flags(buffer)?;
             if !buffer.host_dirty() {
@@ -190,13 +216,21 @@ pub(super) mod outer {
         })
     }
 
-    pub(crate) unsafe fn copy(call: Call, from: Buffer, table: Table, to: Buffer) -> c_int {
-        // SAFETY: see above. The two may be one buffer, so no reference outlives its statement.
+    pub(crate) unsafe fn copy(
+        call: HalideCall,
+        from: Buffer,
+        table: InterfacePointer,
+        to: Buffer,
+    ) -> c_int {
+        // SAFETY: the pointers are null, or as Halide's headers ask.
+        // The two may be one buffer, so no reference outlives its statement.
         unsafe {
             let own = |b: Buffer| b.as_ref().map_or(std::ptr::null(), |b| b.interface);
-            let foreign = |table: Table| !table.is_null() && call.front_of(table).is_none();
+            let foreign =
+                |table: InterfacePointer| !table.is_null() && call.interface_at(table).is_none();
             if [own(from), table, own(to)].into_iter().any(foreign)
-                && let Some(generic) = call.front.runtime().and_then(|runtime| runtime.buffer_copy)
+                && let Some(generic) =
+                    call.interface.runtime().and_then(|runtime| runtime.buffer_copy)
             {
                 return generic(call.user_context, from, table, to);
             }
@@ -208,8 +242,8 @@ pub(super) mod outer {
                 let _lock = lock(to);
                 buffer(from)?;
                 buffer(to)?;
-                if let Some(front) = call.front_of(table) {
-                    call.through(front).allocate(&mut *to)?;
+                if let Some(interface) = call.interface_at(table) {
+                    call.through(interface).allocate(&mut *to)?;
                 }
                 call.copy(&*from, &*to, !table.is_null())?;
                 if from != to {

@@ -1,8 +1,8 @@
 //! The functions of maar_halide.h through which the application chooses where pipelines run.
 
-use super::fronts::{CUDA, FRONTS, for_cuda_target, for_vulkan_target, side_of_exports};
+use super::interfaces::{CUDA, INTERFACES, for_cuda_target, for_vulkan_target, side_of_exports};
 use crate::abi::error::{Error, Result, status};
-use crate::services::call::{Call, Front};
+use crate::services::call::{HalideCall, Interface};
 use crate::services::choice;
 use crate::services::settings::Route;
 use crate::vulkan::FOR_CUDA_TARGET;
@@ -28,7 +28,7 @@ unsafe extern "C" fn maar_halide_set_cuda_on(
 }
 
 fn change_route(route: Route) -> Result<()> {
-    let left = if route == Route::Vulkan { FRONTS[CUDA].service } else { &FOR_CUDA_TARGET };
+    let left = if route == Route::Vulkan { INTERFACES[CUDA].service } else { &FOR_CUDA_TARGET };
     if left.devices.serials().next().is_some() {
         let message = format!(
             "the cuda target already runs as {:?}. Choose before its first pipeline or buffer.",
@@ -57,9 +57,9 @@ unsafe extern "C" fn maar_halide_target(
 
 /// Halide's kernels for CUDA are its best, so the vulkan target comes only when they can't run.
 fn best_target() -> Result<String> {
-    let on = |front: &'static Front| {
+    let on = |interface: &'static Interface| {
         // SAFETY: any runtime takes a null context.
-        let call = unsafe { Call::new(front, std::ptr::null_mut(), false) };
+        let call = unsafe { HalideCall::new(interface, std::ptr::null_mut(), false) };
         call.properties().map(|device| call.api().target(&device))
     };
     match (Route::chosen()?, on(for_cuda_target(side_of_exports()))) {

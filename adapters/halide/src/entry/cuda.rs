@@ -1,15 +1,15 @@
 //! The functions of Halide's CUDA runtime, under its names.
 
 use super::calls::{self, Buffer};
-use super::fronts::{entry, exports, for_cuda_target, side_of_exports};
+use super::interfaces::{entry, exports, for_cuda_target, side_of_exports};
 use crate::abi::error::notify;
 use crate::abi::jit::Symbols;
 use crate::abi::loader::{Address, Library};
 use crate::abi::runtime;
-use crate::abi::types::{Code, Interface, UserContext};
+use crate::abi::types::{Code, HalideInterface, UserContext};
 use crate::cuda::context::{self, Handle, Hook};
 use crate::cuda::order;
-use crate::services::call::{Call, Side};
+use crate::services::call::{HalideCall, Side};
 use crate::services::launch;
 use crate::vulkan::{FOR_CUDA_TARGET, needs_cuda};
 use std::ffi::{CStr, c_char, c_int, c_void};
@@ -43,7 +43,7 @@ exports! {
     fn halide_cuda_release_unused_device_allocations() -> c_int = calls::trim;
     fn halide_cuda_copy_to_device(buffer: Buffer) -> c_int = calls::upload;
     fn halide_cuda_copy_to_host(buffer: Buffer) -> c_int = calls::download;
-    fn halide_cuda_buffer_copy(from: Buffer, table: *const Interface, to: Buffer) -> c_int
+    fn halide_cuda_buffer_copy(from: Buffer, table: *const HalideInterface, to: Buffer) -> c_int
         = calls::copy;
     fn halide_cuda_device_crop(from: Buffer, to: Buffer) -> c_int = calls::crop;
     fn halide_cuda_device_slice(from: Buffer, along: c_int, at: c_int, to: Buffer) -> c_int
@@ -81,8 +81,8 @@ setters! {
 }
 
 pub(super) fn jit_symbols() -> Symbols {
-    extern "C" fn interface() -> &'static Interface {
-        &for_cuda_target(Side::Jit).interface
+    extern "C" fn interface() -> &'static HalideInterface {
+        &for_cuda_target(Side::Jit).raw
     }
     let start = entry!(
         @[] for_cuda_target(Side::Jit), true, initialize,
@@ -96,8 +96,8 @@ pub(super) fn jit_symbols() -> Symbols {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn halide_cuda_device_interface() -> &'static Interface {
-    &for_cuda_target(side_of_exports()).interface
+extern "C" fn halide_cuda_device_interface() -> &'static HalideInterface {
+    &for_cuda_target(side_of_exports()).raw
 }
 
 #[unsafe(no_mangle)]
@@ -115,7 +115,7 @@ unsafe extern "C-unwind" fn halide_cuda_initialize_kernels(
             context::find_definitions(library);
         }
         initialize(
-            Call::new(for_cuda_target(Side::Linked), user_context, true),
+            HalideCall::new(for_cuda_target(Side::Linked), user_context, true),
             state,
             source,
             size,
@@ -125,15 +125,20 @@ unsafe extern "C-unwind" fn halide_cuda_initialize_kernels(
 
 /// Reports an error, and gives its code, if the call's target runs on Vulkan.
 #[inline]
-fn refusal(call: Call, what: &str) -> Option<c_int> {
-    let on_vulkan = std::ptr::eq(call.front.service, &FOR_CUDA_TARGET);
+fn refusal(call: HalideCall, what: &str) -> Option<c_int> {
+    let on_vulkan = std::ptr::eq(call.interface.service, &FOR_CUDA_TARGET);
     on_vulkan.then(|| call.serve(Code::Generic, || Err(needs_cuda(what))))
 }
 
-unsafe fn initialize(call: Call, state: *mut u64, source: *const c_char, size: c_int) -> c_int {
+unsafe fn initialize(
+    call: HalideCall,
+    state: *mut u64,
+    source: *const c_char,
+    size: c_int,
+) -> c_int {
     // Such an application counts on finding the work on its stream.
     let has_handlers =
-        std::ptr::eq(call.front.service, &FOR_CUDA_TARGET) && context::is_leased(&call);
+        std::ptr::eq(call.interface.service, &FOR_CUDA_TARGET) && context::is_leased(&call);
     let refused = has_handlers.then(|| refusal(call, "a handler for the context or the stream"));
     // SAFETY: Halide's contract.
     refused.flatten().unwrap_or_else(|| unsafe { launch::initialize(call, state, source, size) })
@@ -142,7 +147,7 @@ unsafe fn initialize(call: Call, state: *mut u64, source: *const c_char, size: c
 /// Defines the versions of functions in `context` that first ask whether there is any CUDA.
 macro_rules! only_on_cuda {
     ($($function:ident($($name:ident: $kind:ty),*), $what:literal;)*) => {$(
-        unsafe fn $function(call: Call, $($name: $kind),*) -> c_int {
+        unsafe fn $function(call: HalideCall, $($name: $kind),*) -> c_int {
             // SAFETY: Halide's contract.
             refusal(call, $what).unwrap_or_else(|| unsafe { context::$function(call, $($name),*) })
         }
@@ -157,7 +162,7 @@ only_on_cuda! {
 }
 
 /// 0 for a buffer with no device side, and after an error.
-unsafe fn device_ptr(call: Call, pointer: Buffer) -> u64 {
+unsafe fn device_ptr(call: HalideCall, pointer: Buffer) -> u64 {
     if refusal(call, "halide_cuda_get_device_ptr").is_some() {
         return 0;
     }
@@ -176,7 +181,7 @@ unsafe fn device_ptr(call: Call, pointer: Buffer) -> u64 {
 }
 
 /// A function of the driver's.
-unsafe fn symbol(call: Call, name: *const c_char) -> Option<Address> {
+unsafe fn symbol(call: HalideCall, name: *const c_char) -> Option<Address> {
     if refusal(call, "halide_cuda_get_symbol").is_some() {
         return None;
     }

@@ -3,6 +3,6 @@
 mod calls;
 mod choices;
 mod cuda;
-mod fronts;
+mod interfaces;
 mod jit;
 mod vulkan;

@@ -1,13 +1,13 @@
 //! The functions of Halide's Vulkan runtime, under its names.
 
 use super::calls::{self, Buffer};
-use super::fronts::{entry, exports, for_vulkan_target, side_of_exports};
+use super::interfaces::{entry, exports, for_vulkan_target, side_of_exports};
 use crate::abi::error::notify;
 use crate::abi::jit::Symbols;
 use crate::abi::loader::Library;
 use crate::abi::runtime;
-use crate::abi::types::{Code, Interface, UserContext};
-use crate::services::call::{Call, Side};
+use crate::abi::types::{Code, HalideInterface, UserContext};
+use crate::services::call::{HalideCall, Side};
 use crate::services::launch;
 use crate::vulkan::context::{self, Handle, Out};
 use crate::vulkan::settings::{self, RUN};
@@ -39,7 +39,7 @@ exports! {
     fn halide_vulkan_release_unused_device_allocations() -> c_int = calls::trim;
     fn halide_vulkan_copy_to_device(buffer: Buffer) -> c_int = calls::upload;
     fn halide_vulkan_copy_to_host(buffer: Buffer) -> c_int = calls::download;
-    fn halide_vulkan_buffer_copy(from: Buffer, table: *const Interface, to: Buffer) -> c_int
+    fn halide_vulkan_buffer_copy(from: Buffer, table: *const HalideInterface, to: Buffer) -> c_int
         = calls::copy;
     fn halide_vulkan_device_crop(from: Buffer, to: Buffer) -> c_int = calls::crop;
     fn halide_vulkan_device_slice(from: Buffer, along: c_int, at: c_int, to: Buffer) -> c_int
@@ -54,8 +54,8 @@ exports! {
 }
 
 pub(super) fn jit_symbols() -> Symbols {
-    extern "C" fn interface() -> &'static Interface {
-        &for_vulkan_target(Side::Jit).interface
+    extern "C" fn interface() -> &'static HalideInterface {
+        &for_vulkan_target(Side::Jit).raw
     }
     let initialize = entry!(
         @[] for_vulkan_target(Side::Jit), true, launch::initialize,
@@ -71,8 +71,8 @@ pub(super) fn jit_symbols() -> Symbols {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn halide_vulkan_device_interface() -> &'static Interface {
-    &for_vulkan_target(side_of_exports()).interface
+extern "C" fn halide_vulkan_device_interface() -> &'static HalideInterface {
+    &for_vulkan_target(side_of_exports()).raw
 }
 
 #[unsafe(no_mangle)]
@@ -86,7 +86,7 @@ unsafe extern "C-unwind" fn halide_vulkan_initialize_kernels(
     // SAFETY: the arguments are Halide's, under the contract of its headers.
     unsafe {
         launch::initialize(
-            Call::new(for_vulkan_target(Side::Linked), user_context, true),
+            HalideCall::new(for_vulkan_target(Side::Linked), user_context, true),
             state,
             source,
             size,
@@ -101,7 +101,8 @@ extern "C" fn halide_vulkan_is_initialized() -> bool {
 
 extern "C" fn is_initialized() -> bool {
     // SAFETY: any runtime takes a null context.
-    let call = unsafe { Call::new(for_vulkan_target(Side::Linked), std::ptr::null_mut(), false) };
+    let call =
+        unsafe { HalideCall::new(for_vulkan_target(Side::Linked), std::ptr::null_mut(), false) };
     maar_host::catch(|| Ok(call.is_initialized())) == Ok(true)
 }
 
@@ -109,10 +110,10 @@ extern "C" fn is_initialized() -> bool {
 ///
 /// # Safety
 /// `pointer` is null or a buffer.
-unsafe fn native(call: Call, pointer: Buffer) -> MaarNativeBuffer {
+unsafe fn native(call: HalideCall, pointer: Buffer) -> MaarNativeBuffer {
     let mut native = MaarNativeBuffer::default();
     call.serve(Code::Generic, || {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller passes null or a buffer.
         let buffer = unsafe { calls::buffer(pointer) }?;
         if buffer.device != 0 {
             native = crate::vulkan::buffers::export(&call, buffer)?;
@@ -122,12 +123,12 @@ unsafe fn native(call: Call, pointer: Buffer) -> MaarNativeBuffer {
     native
 }
 
-unsafe fn vk_buffer(call: Call, pointer: Buffer) -> Handle {
+unsafe fn vk_buffer(call: HalideCall, pointer: Buffer) -> Handle {
     // SAFETY: Halide's contract.
     unsafe { native(call, pointer) }.handle
 }
 
-unsafe fn vk_buffer_offset(call: Call, pointer: Buffer) -> u64 {
+unsafe fn vk_buffer_offset(call: HalideCall, pointer: Buffer) -> u64 {
     // SAFETY: Halide's contract.
     unsafe { native(call, pointer) }.offset
 }

@@ -1,13 +1,13 @@
 //! A call's way into a device, which is opened at its first use.
 
-use super::call::Call;
+use super::call::HalideCall;
 use super::devices::{Lease, Open, Which};
 use super::settings::borrow;
 use crate::abi::error::{Error, Result};
 use maar_host::{Properties, Session};
 use maar_plugin_abi::MAAR_NO_DEVICE;
 
-impl Call {
+impl HalideCall {
     /// Runs `body` on a device. On the application's own, its work is then submitted.
     #[inline]
     pub(crate) fn on<T>(&self, which: Which, body: impl FnOnce(&Open) -> Result<T>) -> Result<T> {

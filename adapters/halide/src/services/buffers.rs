@@ -1,7 +1,7 @@
 //! The device side of Halide's buffers: allocations, crops and the application's own memory.
 
-use super::call::{Call, Front};
-use super::memory::Memory;
+use super::call::{HalideCall, Interface};
+use super::memory::BufferMemory;
 use crate::abi::error::{Result, bail};
 use crate::abi::runtime::Runtime;
 use crate::abi::shape::{Shape, Span};
@@ -11,23 +11,24 @@ use crate::abi::types::{Dirty, HalideBuffer};
 const HOST_ALIGNMENT: usize = 128;
 
 #[cold]
-fn stale(field: u64) -> Result<Memory> {
+fn stale(field: u64) -> Result<BufferMemory> {
     bail!(
         "the buffer's device side, {field:#x}, was freed or never made, or its device was \
          released; free the device side to use the buffer again"
     )
 }
 
-impl Call {
+impl HalideCall {
     #[inline]
     fn owns(&self, buffer: &HalideBuffer) -> bool {
-        let is_same_service = |other: &Front| std::ptr::eq(other.service, self.front.service);
-        std::ptr::eq(buffer.interface, &self.front.interface)
-            || self.front_of(buffer.interface).is_some_and(is_same_service)
+        let is_same_service =
+            |other: &Interface| std::ptr::eq(other.service, self.interface.service);
+        std::ptr::eq(buffer.interface, &self.interface.raw)
+            || self.interface_at(buffer.interface).is_some_and(is_same_service)
     }
 
     #[inline]
-    pub(crate) fn memory(&self, buffer: &HalideBuffer) -> Result<Memory> {
+    pub(crate) fn memory(&self, buffer: &HalideBuffer) -> Result<BufferMemory> {
         if buffer.device == 0 {
             bail!("the buffer has no device side");
         }
@@ -43,13 +44,13 @@ impl Call {
     /// Gives the buffer its `device` field.
     #[inline]
     pub(crate) fn attach(&self, field: u64, buffer: &mut HalideBuffer) {
-        (buffer.device, buffer.interface) = (field, &self.front.interface);
+        (buffer.device, buffer.interface) = (field, &self.interface.raw);
     }
 
     /// Gives the buffer a device side, unless it has one that is large enough.
     #[inline]
     pub(crate) fn allocate(&self, buffer: &mut HalideBuffer) -> Result<()> {
-        let (service, span) = (self.front.service, Shape::of(buffer).span()?);
+        let (service, span) = (self.interface.service, Shape::of(buffer).span()?);
         if buffer.device != 0 {
             let (memory, Span { bytes, origin }) = (self.memory(buffer)?, span);
             if origin > memory.origin || bytes - origin > memory.bytes - memory.origin {
@@ -59,7 +60,7 @@ impl Call {
                 return Ok(());
             }
         }
-        self.front.register_pool();
+        self.interface.register_pool();
         let field = service.api.allocate(self, span, !buffer.host.is_null())?;
         self.attach(field, buffer);
         Ok(())
@@ -85,7 +86,7 @@ impl Call {
     /// outside a device.
     #[inline]
     pub(crate) fn may_reuse_memory(&self) -> bool {
-        let can_reuse = self.front.runtime().and_then(|runtime| runtime.can_reuse_allocations);
+        let can_reuse = self.interface.runtime().and_then(|runtime| runtime.can_reuse_allocations);
         // SAFETY: the context is the one that this runtime passed.
         can_reuse.is_none_or(|can_reuse| unsafe { can_reuse(self.user_context) })
     }
@@ -98,7 +99,7 @@ impl Call {
         let size = (bytes as usize).max(1).next_multiple_of(HOST_ALIGNMENT);
         // SAFETY: the context is the one that this runtime passed.
         buffer.host = unsafe {
-            match self.front.runtime() {
+            match self.interface.runtime() {
                 Some(Runtime { malloc: Some(malloc), .. }) => malloc(self.user_context, size),
                 _ => libc::aligned_alloc(HOST_ALIGNMENT, size).cast(),
             }
@@ -120,7 +121,7 @@ impl Call {
         buffer.set_dirty(Dirty::Neither);
         // SAFETY: `allocate_with_host` made it, in the matching way.
         unsafe {
-            match self.front.runtime() {
+            match self.interface.runtime() {
                 _ if host.is_null() => {}
                 Some(Runtime { free: Some(free), .. }) => free(self.user_context, host),
                 _ => libc::free(host.cast()),

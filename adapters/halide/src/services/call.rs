@@ -1,7 +1,7 @@
 //! One call from Halide, the API that it is for, and the way that its errors go back.
 
 use super::devices::{Devices, Lease, Open, Which};
-use super::memory::Memory;
+use super::memory::BufferMemory;
 use super::module::Module;
 use super::programs::Programs;
 use super::settings::Settings;
@@ -9,7 +9,9 @@ use crate::abi::error::{Error, Result, notify};
 use crate::abi::jit;
 use crate::abi::runtime::{self, Runtime};
 use crate::abi::shape::Span;
-use crate::abi::types::{AllocationPool, Code, ContextCall, HalideBuffer, Interface, UserContext};
+use crate::abi::types::{
+    AllocationPool, Code, ContextCall, HalideBuffer, HalideInterface, UserContext,
+};
 use maar_host::{Properties, Session};
 use std::ffi::{CString, c_int};
 use std::sync::atomic::Ordering::Relaxed;
@@ -27,7 +29,7 @@ pub(crate) trait Api: Sync {
     fn parse(&self, source: &[u8]) -> Result<Module>;
 
     /// Gives the session the user's settings, and returns those for a device.
-    fn configure(&self, call: &Call, session: &Session) -> Result<Settings>;
+    fn configure(&self, call: &HalideCall, session: &Session) -> Result<Settings>;
 
     /// The device for those who ask for none by number. `devices` is not empty.
     fn default_device(&self, user_context: UserContext, devices: &[Properties]) -> Result<usize>;
@@ -40,63 +42,63 @@ pub(crate) trait Api: Sync {
 
     /// Runs `body` once on a device. Unless it is `batched`, the application then finds its work on
     /// a queue that the two share.
-    fn enter(&self, call: &Call, which: Which, batched: bool, body: Work) -> Result<()>;
+    fn enter(&self, call: &HalideCall, which: Which, batched: bool, body: Work) -> Result<()>;
 
     /// The device for a launch on these memories, and whether the launch may be batched.
     fn place_launch(
         &self,
-        call: &Call,
-        memories: &[Memory],
+        call: &HalideCall,
+        memories: &[BufferMemory],
         first_call: bool,
     ) -> Result<(Which, bool)>;
 
     /// Whether the application brings its own device, through `acquire` and `release`.
-    fn is_leased(&self, call: &Call) -> bool;
+    fn is_leased(&self, call: &HalideCall) -> bool;
 
-    fn acquire(&self, call: &Call, create: bool) -> Result<Lease>;
+    fn acquire(&self, call: &HalideCall, create: bool) -> Result<Lease>;
 
-    fn release(&self, call: &Call, lease: &Lease);
+    fn release(&self, call: &HalideCall, lease: &Lease);
 
     /// Allocates on the call's device, and gives the value of the `device` field, which is not 0.
-    fn allocate(&self, call: &Call, span: Span, has_host: bool) -> Result<u64>;
+    fn allocate(&self, call: &HalideCall, span: Span, has_host: bool) -> Result<u64>;
 
     /// The memory behind a buffer's `device` field.
-    fn recall(&self, call: &Call, buffer: &HalideBuffer) -> Option<Memory>;
+    fn recall(&self, call: &HalideCall, buffer: &HalideBuffer) -> Option<BufferMemory>;
 
     /// Frees the memory that is a field's own, and says whether there was any.
-    fn free(&self, call: &Call, field: u64) -> Result<bool>;
+    fn free(&self, call: &HalideCall, field: u64) -> Result<bool>;
 
     /// Frees a device side that has become too small, if it can tell that it may.
-    fn make_room(&self, call: &Call, buffer: &mut HalideBuffer) -> Result<()>;
+    fn make_room(&self, call: &HalideCall, buffer: &mut HalideBuffer) -> Result<()>;
 
     /// Makes `view` the part of `parent` whose origin lies `offset` bytes from the parent's.
     fn view(
         &self,
-        call: &Call,
+        call: &HalideCall,
         parent: &HalideBuffer,
         offset: i128,
         view: &mut HalideBuffer,
     ) -> Result<()>;
 
     /// Makes the application's memory, from its first byte on, the buffer's device side.
-    fn wrap(&self, call: &Call, buffer: &mut HalideBuffer, handle: u64) -> Result<()>;
+    fn wrap(&self, call: &HalideCall, buffer: &mut HalideBuffer, handle: u64) -> Result<()>;
 
-    fn can_detach(&self, memory: &Memory) -> bool;
+    fn can_detach(&self, memory: &BufferMemory) -> bool;
 
     /// Ends a crop, or the wrapping of the application's memory.
-    fn let_go(&self, call: &Call, buffer: &mut HalideBuffer) -> Result<()>;
+    fn let_go(&self, call: &HalideCall, buffer: &mut HalideBuffer) -> Result<()>;
 
     /// Waits for a device, or with `None` for all that the call concerns.
-    fn sync(&self, call: &Call, which: Option<Which>) -> Result<()>;
+    fn sync(&self, call: &HalideCall, which: Option<Which>) -> Result<()>;
 
     /// Returns unused memory to the driver.
-    fn trim(&self, call: &Call) -> Result<()>;
+    fn trim(&self, call: &HalideCall) -> Result<()>;
 
     /// The properties of the application's device, where they decide `compute_capability`.
-    fn leased_properties(&self, call: &Call) -> Result<Option<Properties>>;
+    fn leased_properties(&self, call: &HalideCall) -> Result<Option<Properties>>;
 
     /// Does what is due when a pipeline returns, and reports any failure.
-    fn finish_pipeline(&self, call: &Call);
+    fn finish_pipeline(&self, call: &HalideCall);
 }
 
 pub(crate) type Work<'a> = &'a mut dyn FnMut(&Open) -> Result<()>;
@@ -116,14 +118,14 @@ impl Service {
 
 /// An API, as one of Halide's two runtimes sees it. A process can have both, and each has its own
 /// idea of a user context.
-pub(crate) struct Front {
-    pub interface: Interface,
+pub(crate) struct Interface {
+    pub raw: HalideInterface,
     pub service: &'static Service,
     pub side: Side,
     /// Its place in `all`.
     pub number: usize,
     pub release_unused: ContextCall,
-    pub all: &'static [Front],
+    pub all: &'static [Interface],
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -133,7 +135,7 @@ pub(crate) enum Side {
     Jit,
 }
 
-impl Front {
+impl Interface {
     #[inline]
     pub(crate) fn is_jit(&self) -> bool {
         self.side == Side::Jit
@@ -165,44 +167,44 @@ impl Front {
 
 /// One call from Halide.
 #[derive(Clone, Copy)]
-pub(crate) struct Call {
-    pub front: &'static Front,
+pub(crate) struct HalideCall {
+    pub interface: &'static Interface,
     pub user_context: UserContext,
     /// False for calls that may come after their pipeline has returned.
     in_pipeline: bool,
 }
 
-impl Call {
+impl HalideCall {
     /// # Safety
-    /// The context is one that the front's runtime takes, and outlives the `Call`.
+    /// The context is one that the interface's runtime takes, and outlives the `HalideCall`.
     #[inline]
     pub(crate) unsafe fn new(
-        front: &'static Front,
+        interface: &'static Interface,
         user_context: UserContext,
         in_pipeline: bool,
     ) -> Self {
-        Self { front, user_context, in_pipeline }
+        Self { interface, user_context, in_pipeline }
     }
 
     #[inline]
     pub(crate) fn api(&self) -> &'static dyn Api {
-        self.front.service.api
+        self.interface.service.api
     }
 
     #[inline]
     pub(crate) fn devices(&self) -> &'static Devices {
-        &self.front.service.devices
+        &self.interface.service.devices
     }
 
-    /// The front behind an interface, if it is Maar's.
+    /// The interface that a buffer or a call points to, if it is Maar's.
     #[inline]
-    pub(crate) fn front_of(&self, interface: *const Interface) -> Option<&'static Front> {
-        self.front.all.iter().find(|front| std::ptr::eq(&front.interface, interface))
+    pub(crate) fn interface_at(&self, raw: *const HalideInterface) -> Option<&'static Interface> {
+        self.interface.all.iter().find(|interface| std::ptr::eq(&interface.raw, raw))
     }
 
     /// The same call, for work on another API's buffer.
-    pub(crate) fn through(&self, front: &'static Front) -> Self {
-        Self { front, ..*self }
+    pub(crate) fn through(&self, interface: &'static Interface) -> Self {
+        Self { interface, ..*self }
     }
 
     /// Runs `body`, and turns its failure into a Halide error and `code`.
@@ -229,11 +231,11 @@ impl Call {
     /// The handler may throw or never return, so no lock is held here.
     #[cold]
     fn report(&self, error: &Error) {
-        let message = format!("Maar ({}): {error}", self.front.service.api.title());
-        let handler = self.front.runtime().and_then(|runtime| runtime.error);
-        // SAFETY: the promise of `new`.
+        let message = format!("Maar ({}): {error}", self.interface.service.api.title());
+        let handler = self.interface.runtime().and_then(|runtime| runtime.error);
+        // SAFETY: `new` requires a context that this runtime takes.
         unsafe {
-            let delivered = self.front.side == Side::Linked
+            let delivered = self.interface.side == Side::Linked
                 || jit::delivers_errors(self.user_context, self.in_pipeline);
             match (handler, CString::new(message.replace('\0', " "))) {
                 (Some(handler), Ok(text)) if delivered => handler(self.user_context, text.as_ptr()),

@@ -1,6 +1,6 @@
 //! Which device a call asks for.
 
-use super::call::Call;
+use super::call::HalideCall;
 use crate::abi::error::{Error, Result, bail};
 use crate::abi::types::UserContext;
 use maar_host::Properties;
@@ -46,7 +46,7 @@ pub(crate) fn end_pipeline(user_context: UserContext) {
     }
 }
 
-impl Call {
+impl HalideCall {
     /// The number that the thread, its pipeline or Halide's runtime asks for.
     #[inline]
     pub(crate) fn requested_device(&self) -> i32 {
@@ -59,7 +59,7 @@ impl Call {
         {
             return pipeline.1;
         }
-        match self.front.runtime().and_then(|runtime| runtime.get_gpu_device) {
+        match self.interface.runtime().and_then(|runtime| runtime.get_gpu_device) {
             // SAFETY: the context is the one that this runtime passed.
             Some(get) => unsafe { get(self.user_context) },
             None => variable().ok().flatten().unwrap_or(ANY),

@@ -1,8 +1,8 @@
 //! Copies between the sides of Halide's buffers. None of them changes a dirty flag.
 
-use super::call::Call;
+use super::call::HalideCall;
 use super::loans::Loans;
-use super::memory::Memory;
+use super::memory::BufferMemory;
 use crate::abi::error::{Result, bail};
 use crate::abi::shape::Shape;
 use crate::abi::types::HalideBuffer;
@@ -15,7 +15,7 @@ const BOUNCE_BYTES: u64 = 16 << 20;
 #[derive(Clone, Copy)]
 enum End {
     Host(*mut u8),
-    Device(Call, Memory),
+    Device(HalideCall, BufferMemory),
 }
 
 fn host(buffer: &HalideBuffer) -> Result<End> {
@@ -25,10 +25,11 @@ fn host(buffer: &HalideBuffer) -> Result<End> {
     Ok(End::Host(buffer.host))
 }
 
-impl Call {
+impl HalideCall {
     /// The buffer's device side, on whichever of Maar's APIs it is.
     fn device(&self, buffer: &HalideBuffer) -> Result<End> {
-        let call = self.front_of(buffer.interface).map_or(*self, |front| self.through(front));
+        let call =
+            self.interface_at(buffer.interface).map_or(*self, |interface| self.through(interface));
         Ok(End::Device(call, call.memory(buffer)?))
     }
 
@@ -66,7 +67,9 @@ impl Call {
         // must come over first.
         let stale =
             if to_device { to.host_dirty() && !to.host.is_null() } else { to.device_dirty() };
-        if stale && !Shape::of(from).covers(Shape::of(to)) && self.front_of(to.interface).is_some()
+        if stale
+            && !Shape::of(from).covers(Shape::of(to))
+            && self.interface_at(to.interface).is_some()
         {
             self.update(to, to_device)?;
         }
@@ -74,7 +77,7 @@ impl Call {
             return Ok(());
         }
         let host_valid = !from.host.is_null() && (from.device == 0 || !from.device_dirty());
-        let device_valid = self.front_of(from.interface).is_some() && !from.host_dirty();
+        let device_valid = self.interface_at(from.interface).is_some() && !from.host_dirty();
         let source = match host_valid && !(to_device && device_valid) {
             true => host(from)?,
             false => self.device(from)?,
@@ -92,7 +95,7 @@ fn transfer(source: End, target: End, mut region: Region) -> Result<()> {
         region.target_offset += memory.origin as i64;
     }
     // SAFETY: the rows on the host are elements of a Halide buffer, or lie in a `Vec` of their size.
-    let write = |source: *const u8, call: Call, to: Memory, region: &Region| unsafe {
+    let write = |source: *const u8, call: HalideCall, to: BufferMemory, region: &Region| unsafe {
         call.on(to.which(), |open| {
             Loans::during(call.devices(), open, |loans| {
                 open.device.write_raw(source, loans.buffer(&to)?, region)
@@ -100,7 +103,7 @@ fn transfer(source: End, target: End, mut region: Region) -> Result<()> {
         })
     };
     // SAFETY: as above.
-    let read = |call: Call, from: Memory, target: *mut u8, region: &Region| unsafe {
+    let read = |call: HalideCall, from: BufferMemory, target: *mut u8, region: &Region| unsafe {
         call.on(from.which(), |open| {
             Loans::during(call.devices(), open, |loans| {
                 open.device.read_raw(loans.buffer(&from)?, target, region)
@@ -113,7 +116,7 @@ fn transfer(source: End, target: End, mut region: Region) -> Result<()> {
         (End::Device(call, from), End::Host(to)) => read(call, from, to, &region)?,
         (End::Device(reader, from), End::Device(writer, to)) => {
             let together = from.serial == to.serial || from.serial == 0 || to.serial == 0;
-            if std::ptr::eq(reader.front.service, writer.front.service) && together {
+            if std::ptr::eq(reader.interface.service, writer.interface.service) && together {
                 return writer.on(if to.serial == 0 { from } else { to }.which(), |open| {
                     Loans::during(writer.devices(), open, |loans| {
                         open.device.copy(loans.buffer(&from)?, loans.buffer(&to)?, &region)

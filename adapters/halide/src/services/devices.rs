@@ -66,7 +66,7 @@ impl Open {
     }
 }
 
-struct Seat {
+struct DeviceSlot {
     /// Calls read it. Closing, and an application that borrows the queue, write it.
     gate: RwLock<Option<Open>>,
     /// The thread that has borrowed the queue, or 0.
@@ -74,8 +74,8 @@ struct Seat {
 }
 
 pub(crate) struct Devices {
-    seats: [Seat; MOST_DEVICES],
-    /// The serial number of each seat's device, or 0. Apart, because CUDA reads all at each launch.
+    slots: [DeviceSlot; MOST_DEVICES],
+    /// The serial number of each slot's device, or 0. Apart, because CUDA reads all at each launch.
     serials: [AtomicU64; MOST_DEVICES],
     /// For each requested number from -1 on, the serial number that served it last.
     served: [AtomicU64; MOST_DEVICES + 1],
@@ -99,7 +99,7 @@ pub(crate) enum Which {
     Serial(u64),
 }
 
-pub(crate) fn seat_of(serial: u64) -> usize {
+pub(crate) fn slot_of(serial: u64) -> usize {
     serial as usize % MOST_DEVICES
 }
 
@@ -111,7 +111,7 @@ fn this_thread() -> usize {
 impl Devices {
     pub(crate) const fn new() -> Self {
         Self {
-            seats: [const { Seat { gate: RwLock::new(None), borrower: AtomicUsize::new(0) } };
+            slots: [const { DeviceSlot { gate: RwLock::new(None), borrower: AtomicUsize::new(0) } };
                 MOST_DEVICES],
             serials: [const { AtomicU64::new(0) }; MOST_DEVICES],
             served: [const { AtomicU64::new(0) }; MOST_DEVICES + 1],
@@ -121,7 +121,7 @@ impl Devices {
 
     #[inline]
     pub(crate) fn is_open(&self, serial: u64) -> bool {
-        serial != 0 && self.serials[seat_of(serial)].load(Acquire) == serial
+        serial != 0 && self.serials[slot_of(serial)].load(Acquire) == serial
     }
 
     pub(crate) fn serials(&self) -> impl Iterator<Item = u64> {
@@ -131,11 +131,11 @@ impl Devices {
     /// Keeps a device open, unless it is closed already.
     #[inline]
     fn admit(&self, serial: u64) -> Option<Admitted<'_>> {
-        let seat = &self.seats[seat_of(serial)];
-        let borrower = seat.borrower.load(Relaxed);
-        let guard = (borrower == 0 || borrower != this_thread()).then(|| seat.gate.read());
+        let slot = &self.slots[slot_of(serial)];
+        let borrower = slot.borrower.load(Relaxed);
+        let guard = (borrower == 0 || borrower != this_thread()).then(|| slot.gate.read());
         // SAFETY: this thread holds the gate, for reading or as the borrower, which doesn't write.
-        let open = unsafe { &*seat.gate.data_ptr() };
+        let open = unsafe { &*slot.gate.data_ptr() };
         open.as_ref().filter(|open| open.serial == serial).map(|open| Admitted { open, guard })
     }
 
@@ -157,24 +157,24 @@ impl Devices {
 
     /// Keeps other threads' calls out of a device until `give_back`, and gives its objects.
     pub(crate) fn borrow_queue(&self, serial: u64) -> Result<MaarNativeDevice> {
-        let seat = &self.seats[seat_of(serial)];
-        if seat.borrower.load(Relaxed) == this_thread() {
+        let slot = &self.slots[slot_of(serial)];
+        if slot.borrower.load(Relaxed) == this_thread() {
             bail!("this thread has acquired the context already; release it first");
         }
         let native = self.enter(serial, |open| open.device.export_device())?;
         self.known.lock().note_native([native.device, native.queue], serial);
-        let gate = seat.gate.write();
+        let gate = slot.gate.write();
         gate.as_ref().filter(|open| open.serial == serial).ok_or_else(closed)?.device.flush()?;
-        seat.borrower.store(this_thread(), Relaxed);
+        slot.borrower.store(this_thread(), Relaxed);
         std::mem::forget(gate);
         Ok(native)
     }
 
     pub(crate) fn give_back(&self) {
-        for seat in self.seats.iter().filter(|seat| seat.borrower.load(Relaxed) == this_thread()) {
-            seat.borrower.store(0, Relaxed);
+        for slot in self.slots.iter().filter(|slot| slot.borrower.load(Relaxed) == this_thread()) {
+            slot.borrower.store(0, Relaxed);
             // SAFETY: this thread forgot the guard in `borrow_queue`.
-            unsafe { seat.gate.force_unlock_write() };
+            unsafe { slot.gate.force_unlock_write() };
         }
     }
 
@@ -182,7 +182,7 @@ impl Devices {
     #[inline]
     pub(crate) fn let_queue_change(&self, serial: u64, current: u64) -> Result<()> {
         if !self.enter(serial, |open| Ok(open.queue.is_some()))? {
-            let mut gate = self.seats[seat_of(serial)].gate.write();
+            let mut gate = self.slots[slot_of(serial)].gate.write();
             let open = gate.as_mut().filter(|open| open.serial == serial).ok_or_else(closed)?;
             open.queue.get_or_insert(Mutex::new(current));
         }
@@ -191,15 +191,15 @@ impl Devices {
 
     /// Closes a device if `ready` says so, with no call in it.
     pub(crate) fn close_if(&self, serial: u64, ready: impl FnOnce(&Open) -> bool) -> Result<()> {
-        let seat = &self.seats[seat_of(serial)];
-        if seat.borrower.load(Relaxed) == this_thread() {
+        let slot = &self.slots[slot_of(serial)];
+        if slot.borrower.load(Relaxed) == this_thread() {
             bail!("the device can't be released while this thread holds its context");
         }
-        let mut gate = seat.gate.write();
+        let mut gate = slot.gate.write();
         let Some(open) = gate.take_if(|open| open.serial == serial && ready(open)) else {
             return Ok(());
         };
-        self.serials[seat_of(serial)].store(0, Release);
+        self.serials[slot_of(serial)].store(0, Release);
         open.device.close()
     }
 
@@ -235,7 +235,7 @@ impl Devices {
         let serial = match self.find(&known.own, index) {
             Some(serial) => serial,
             None => {
-                let serial = self.seat(&mut known, open()?, false)?;
+                let serial = self.insert(&mut known, open()?, false)?;
                 known.own.push((index, serial));
                 serial
             }
@@ -248,12 +248,12 @@ impl Devices {
 
     pub(crate) fn adopt(&self, device: Device, lease: &Lease) -> Result<u64> {
         let mut known = self.known.lock();
-        let serial = self.seat(&mut known, device, true)?;
+        let serial = self.insert(&mut known, device, true)?;
         known.note_native([lease.native.device, lease.native.queue], serial);
         Ok(serial)
     }
 
-    fn seat(&self, known: &mut Known, device: Device, adopted: bool) -> Result<u64> {
+    fn insert(&self, known: &mut Known, device: Device, adopted: bool) -> Result<u64> {
         known.own.retain(|&(_, serial)| self.is_open(serial));
         known.native.retain(|&(_, serial)| self.is_open(serial));
         let Some(at) = self.serials.iter().position(|serial| serial.load(Acquire) == 0) else {
@@ -262,7 +262,7 @@ impl Devices {
         known.openings += 1;
         let serial = known.openings * MOST_DEVICES as u64 + at as u64;
         let (released, programs, queue) = Default::default();
-        *self.seats[at].gate.write() =
+        *self.slots[at].gate.write() =
             Some(Open { device, serial, adopted, released, programs, queue });
         self.serials[at].store(serial, Release);
         Ok(serial)

@@ -1,9 +1,9 @@
 //! A pipeline's call: `initialize_kernels`, its launches, and `finalize_kernels`.
 
-use super::call::Call;
-use super::devices::{Open, seat_of};
+use super::call::HalideCall;
+use super::devices::{Open, slot_of};
 use super::loans::Loans;
-use super::memory::Memory;
+use super::memory::BufferMemory;
 use super::module::Kernel;
 use super::programs::{Cached, Programs};
 use super::settings::DEBUGS_CUDA;
@@ -25,7 +25,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 /// `state` is a word that starts as 0 and belongs to this source alone, which has `size` bytes.
 #[inline]
 pub(crate) unsafe fn initialize(
-    call: Call,
+    call: HalideCall,
     state: *mut u64,
     source: *const c_char,
     size: c_int,
@@ -34,11 +34,11 @@ pub(crate) unsafe fn initialize(
         if state.is_null() || source.is_null() || size < 0 {
             bail!("a pipeline's kernels are null, or have a negative size");
         }
-        let service = call.front.service;
-        // SAFETY: the caller's promise. Threads that run one pipeline share the word.
+        let service = call.interface.service;
+        // SAFETY: the caller's word is this source's own, and only Maar touches it, atomically.
         let state = unsafe { AtomicU64::from_ptr(state) };
         if !service.programs.pin(state.load(Relaxed)) {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller's source has `size` bytes.
             let source = unsafe { std::slice::from_raw_parts(source.cast(), size as usize) };
             state
                 .store(service.programs.load(source, |source| service.api.parse(source))?, Relaxed);
@@ -51,8 +51,8 @@ pub(crate) unsafe fn initialize(
 /// # Safety
 /// No launch of the call of `initialize` that this matches comes later.
 #[inline]
-pub(crate) unsafe fn finalize(call: Call, state: u64) {
-    let programs = &call.front.service.programs;
+pub(crate) unsafe fn finalize(call: HalideCall, state: u64) {
+    let programs = &call.interface.service.programs;
     // SAFETY: the pin is given back below.
     if let Some(cached) = unsafe { programs.pinned(state) }
         && !cached.has_returned.load(Relaxed)
@@ -70,7 +70,7 @@ pub(crate) unsafe fn finalize(call: Call, state: u64) {
 #[inline]
 #[expect(clippy::too_many_arguments, reason = "Halide's signature")]
 pub(crate) unsafe fn run(
-    call: Call,
+    call: HalideCall,
     state: u64,
     entry: *const c_char,
     blocks_x: c_int,
@@ -85,11 +85,11 @@ pub(crate) unsafe fn run(
     is_buffer: *const i8,
 ) -> c_int {
     call.serve(Code::Run, || {
-        // SAFETY: the caller's promise.
-        let Some(cached) = (unsafe { call.front.service.programs.pinned(state) }) else {
+        // SAFETY: the caller is between `initialize` and `finalize`, which hold the pin.
+        let Some(cached) = (unsafe { call.interface.service.programs.pinned(state) }) else {
             bail!("a kernel was launched, but its pipeline's kernels failed to load");
         };
-        // SAFETY: the caller's promise.
+        // SAFETY: Halide names the kernel with a C string.
         let entry = unsafe { CStr::from_ptr(entry) };
         let Some(index) = cached.module.find(entry.to_bytes()) else {
             bail!("the pipeline has no kernel {entry:?}");
@@ -103,9 +103,9 @@ pub(crate) unsafe fn run(
         }
         let (kernel, shared_bytes) = (&cached.module.kernels[index], count(shared_bytes));
         let within = |error: Error| error.within(format_args!("kernel {:?}", kernel.name));
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller's three arrays end at the first size of 0, and outlive this call.
         let given = unsafe { Arguments::new(sizes, values, is_buffer) };
-        let (mut memories, mut scalars) = (SmallVec::<[Memory; 64]>::new(), Scalars::new());
+        let (mut memories, mut scalars) = (SmallVec::<[BufferMemory; 64]>::new(), Scalars::new());
         for argument in given.iter() {
             if let Argument::Buffer(buffer) = argument {
                 memories.push(call.memory(buffer).map_err(within)?);
@@ -128,10 +128,10 @@ pub(crate) unsafe fn run(
             if kernel.assertions.iter().any(|&offset| scalars[offset as usize] == 0) {
                 tell_of_assertion(open, kernel)?;
             }
-            let loaded = &cached.loaded[index][seat_of(open.serial)];
+            let loaded = &cached.loaded[index][slot_of(open.serial)];
             if loaded.serial.load(Acquire) != open.serial {
                 let parameters = if is_ptx { ptx::parameters(given) } else { parameters(kernel) };
-                load(open, &call.front.service.programs, state, cached, index, &parameters)?;
+                load(open, &call.interface.service.programs, state, cached, index, &parameters)?;
             }
             Loans::during(call.devices(), open, |loans| {
                 let mut bindings = SmallVec::<[Binding; 64]>::new();
@@ -209,7 +209,7 @@ fn load(
     parameters: &[MaarParameter],
 ) -> Result<()> {
     let mut on_device = open.programs.lock();
-    let loaded = &cached.loaded[index][seat_of(open.serial)];
+    let loaded = &cached.loaded[index][slot_of(open.serial)];
     if loaded.serial.load(Acquire) == open.serial {
         return Ok(());
     }

@@ -1,12 +1,12 @@
 //! Calls on whole devices, and their release.
 
-use super::call::Call;
+use super::call::HalideCall;
 use super::devices::Open;
 use crate::abi::error::Result;
 use maar_host::{Properties, Session};
 use std::sync::atomic::Ordering::Relaxed;
 
-impl Call {
+impl HalideCall {
     /// Runs `body` on the application's device, or else on each open one. It opens none.
     pub(crate) fn on_open_devices(&self, body: impl Fn(u64) -> Result<()>) -> Result<()> {
         let devices = self.devices();

@@ -1,7 +1,7 @@
 //! Memory that is not a device's own, wrapped for the length of one call. Only CUDA has any.
 
 use super::devices::{Devices, Open};
-use super::memory::Memory;
+use super::memory::BufferMemory;
 use crate::abi::error::Result;
 use maar_host::Buffer;
 use maar_plugin_abi::MaarNativeBuffer;
@@ -32,11 +32,11 @@ impl Loans<'_> {
     }
 
     #[inline]
-    pub(crate) fn buffer(&mut self, memory: &Memory) -> Result<Buffer> {
+    pub(crate) fn buffer(&mut self, memory: &BufferMemory) -> Result<Buffer> {
         if memory.serial == self.open.serial { Ok(memory.buffer) } else { self.borrow(memory) }
     }
 
-    fn borrow(&mut self, memory: &Memory) -> Result<Buffer> {
+    fn borrow(&mut self, memory: &BufferMemory) -> Result<Buffer> {
         if memory.serial != 0 {
             self.devices.enter(memory.serial, |owner| owner.device.sync())?;
             self.from_device = true;

@@ -5,7 +5,7 @@ use crate::abi::shape::Span;
 use maar_host::Buffer;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Memory {
+pub(crate) struct BufferMemory {
     /// The serial number of its device, or 0 for CUDA memory that is on none of Maar's.
     pub serial: u64,
     pub buffer: Buffer,
@@ -18,7 +18,7 @@ pub(crate) struct Memory {
     pub address: u64,
 }
 
-impl Memory {
+impl BufferMemory {
     #[inline]
     pub(crate) fn new(serial: u64, buffer: Buffer, Span { bytes, origin }: Span) -> Self {
         Self { serial, buffer, bytes, origin, wrapped: false, address: 0 }

@@ -1,4 +1,4 @@
-//! What is the same for every API. A [`call::Call`] has a method for each thing that Halide asks.
+//! What is the same for every API. A [`call::HalideCall`] has a method for each request.
 
 pub(crate) mod access;
 mod buffers;

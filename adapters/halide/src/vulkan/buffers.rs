@@ -3,9 +3,9 @@
 use crate::abi::error::{Result, bail};
 use crate::abi::shape::Shape;
 use crate::abi::types::HalideBuffer;
-use crate::services::call::Call;
+use crate::services::call::HalideCall;
 use crate::services::devices::{Open, Which};
-use crate::services::memory::Memory;
+use crate::services::memory::BufferMemory;
 use maar_host::Buffer;
 use maar_plugin_abi::MaarNativeBuffer;
 
@@ -18,16 +18,16 @@ pub(super) fn remember(open: &Open, buffer: Buffer, origin: u64, wrapped: bool) 
 }
 
 #[inline]
-pub(super) fn recall(field: u64) -> Option<Memory> {
+pub(super) fn recall(field: u64) -> Option<BufferMemory> {
     let buffer = Buffer::from_raw(field);
     // With no serial number, it is a handle of the host's other users.
     let ([serial, packed], bytes) = buffer.payload().filter(|found| found.0[0] != 0)?;
     let (origin, wrapped) = (packed >> 1, packed & 1 == 1);
-    Some(Memory { serial, buffer, bytes, origin, wrapped, address: 0 })
+    Some(BufferMemory { serial, buffer, bytes, origin, wrapped, address: 0 })
 }
 
 pub(super) fn view(
-    call: &Call,
+    call: &HalideCall,
     parent: &HalideBuffer,
     offset: i128,
     view: &mut HalideBuffer,
@@ -49,7 +49,7 @@ pub(super) fn view(
     })
 }
 
-pub(super) fn wrap(call: &Call, buffer: &mut HalideBuffer, handle: u64) -> Result<()> {
+pub(super) fn wrap(call: &HalideCall, buffer: &mut HalideBuffer, handle: u64) -> Result<()> {
     let span = Shape::of(buffer).span()?;
     let size = size_of::<MaarNativeBuffer>();
     let native = MaarNativeBuffer { size, handle, offset: 0, bytes: span.bytes };
@@ -62,7 +62,7 @@ pub(super) fn wrap(call: &Call, buffer: &mut HalideBuffer, handle: u64) -> Resul
 }
 
 /// The `VkBuffer` behind a buffer, with the offset of the buffer's first element.
-pub(crate) fn export(call: &Call, buffer: &HalideBuffer) -> Result<MaarNativeBuffer> {
+pub(crate) fn export(call: &HalideCall, buffer: &HalideBuffer) -> Result<MaarNativeBuffer> {
     let memory = call.memory(buffer)?;
     call.on(Which::Serial(memory.serial), |open| {
         let native = open.device.export_buffer(memory.buffer)?;

@@ -5,7 +5,7 @@ use super::settings::{allocation_callbacks, overridden};
 use crate::abi::error::{Result, bail};
 use crate::abi::loader::function;
 use crate::abi::types::{Code, UserContext};
-use crate::services::call::Call;
+use crate::services::call::HalideCall;
 use crate::services::devices::Lease;
 use maar_plugin_abi::MaarNativeDevice;
 use std::ffi::c_int;
@@ -82,7 +82,7 @@ pub(super) fn release(user_context: UserContext, lease: &Lease) {
 /// Each pointer is null or writable.
 #[expect(clippy::too_many_arguments, reason = "Halide's signature")]
 pub(crate) unsafe fn lend(
-    call: Call,
+    call: HalideCall,
     allocator: Out,
     instance: Out,
     device: Out,
@@ -104,7 +104,7 @@ pub(crate) unsafe fn lend(
             (queue, native.queue),
             (messenger, 0),
         ];
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller's pointers that are not null are writable.
         unsafe {
             for (place, value) in results.into_iter().filter(|(place, _)| !place.is_null()) {
                 *place = value;
@@ -119,7 +119,13 @@ pub(crate) unsafe fn lend(
 
 /// # Safety
 /// The application has stopped using the queue.
-pub(crate) unsafe fn take_back(call: Call, _: Handle, _: Handle, _: Handle, _: Handle) -> c_int {
+pub(crate) unsafe fn take_back(
+    call: HalideCall,
+    _: Handle,
+    _: Handle,
+    _: Handle,
+    _: Handle,
+) -> c_int {
     call.devices().give_back();
     0
 }

@@ -10,9 +10,9 @@ pub(crate) use container::parse;
 use crate::abi::error::{Error, Result, bail};
 use crate::abi::shape::Span;
 use crate::abi::types::{Dirty, HalideBuffer, UserContext};
-use crate::services::call::{Api, Call, Service, Work};
+use crate::services::call::{Api, HalideCall, Service, Work};
 use crate::services::devices::{Lease, Open, Which};
-use crate::services::memory::Memory;
+use crate::services::memory::BufferMemory;
 use crate::services::module::Module;
 use crate::services::ptx;
 use crate::services::settings::Settings;
@@ -38,7 +38,7 @@ pub(crate) fn needs_cuda(what: &str) -> Error {
 }
 
 #[cold]
-fn mixed_devices(call: &Call, serials: [u64; 2]) -> Result<(Which, bool)> {
+fn mixed_devices(call: &HalideCall, serials: [u64; 2]) -> Result<(Which, bool)> {
     for serial in serials {
         call.devices().enter(serial, |_| Ok(()))?;
     }
@@ -50,7 +50,7 @@ impl Vulkan {
     #[inline]
     fn on<T>(
         &self,
-        call: &Call,
+        call: &HalideCall,
         which: Which,
         batched: bool,
         body: impl FnOnce(&Open) -> Result<T>,
@@ -65,7 +65,7 @@ impl Vulkan {
 
 #[inline(never)]
 fn on_leased<T>(
-    call: &Call,
+    call: &HalideCall,
     which: Which,
     batched: bool,
     body: impl FnOnce(&Open) -> Result<T>,
@@ -103,7 +103,7 @@ impl Api for Vulkan {
         if self.cuda_target { ptx::parse(source) } else { parse(source) }
     }
 
-    fn configure(&self, call: &Call, session: &Session) -> Result<Settings> {
+    fn configure(&self, call: &HalideCall, session: &Session) -> Result<Settings> {
         settings::configure(call.user_context, session)
     }
 
@@ -122,11 +122,16 @@ impl Api for Vulkan {
         }
     }
 
-    fn enter(&self, call: &Call, which: Which, batched: bool, body: Work) -> Result<()> {
+    fn enter(&self, call: &HalideCall, which: Which, batched: bool, body: Work) -> Result<()> {
         self.on(call, which, batched, body)
     }
 
-    fn place_launch(&self, call: &Call, memories: &[Memory], _: bool) -> Result<(Which, bool)> {
+    fn place_launch(
+        &self,
+        call: &HalideCall,
+        memories: &[BufferMemory],
+        _: bool,
+    ) -> Result<(Which, bool)> {
         let Some(first) = memories.first() else { return Ok((Which::Current, true)) };
         match memories.iter().find(|memory| memory.serial != first.serial) {
             Some(other) => mixed_devices(call, [other.serial, first.serial]),
@@ -134,19 +139,19 @@ impl Api for Vulkan {
         }
     }
 
-    fn is_leased(&self, _: &Call) -> bool {
+    fn is_leased(&self, _: &HalideCall) -> bool {
         !self.cuda_target && context::hooks().is_some()
     }
 
-    fn acquire(&self, call: &Call, create: bool) -> Result<Lease> {
+    fn acquire(&self, call: &HalideCall, create: bool) -> Result<Lease> {
         context::acquire(call.user_context, create)
     }
 
-    fn release(&self, call: &Call, lease: &Lease) {
+    fn release(&self, call: &HalideCall, lease: &Lease) {
         context::release(call.user_context, lease);
     }
 
-    fn allocate(&self, call: &Call, span: Span, has_host: bool) -> Result<u64> {
+    fn allocate(&self, call: &HalideCall, span: Span, has_host: bool) -> Result<u64> {
         // As under Halide's own Vulkan runtime.
         let zeroed = has_host && !self.cuda_target;
         self.on(call, Which::Current, true, |open| {
@@ -158,12 +163,12 @@ impl Api for Vulkan {
         })
     }
 
-    fn recall(&self, _: &Call, buffer: &HalideBuffer) -> Option<Memory> {
+    fn recall(&self, _: &HalideCall, buffer: &HalideBuffer) -> Option<BufferMemory> {
         buffers::recall(buffer.device)
     }
 
-    fn free(&self, call: &Call, field: u64) -> Result<bool> {
-        let Some(Memory { serial, buffer, wrapped, .. }) = buffers::recall(field) else {
+    fn free(&self, call: &HalideCall, field: u64) -> Result<bool> {
+        let Some(BufferMemory { serial, buffer, wrapped, .. }) = buffers::recall(field) else {
             return Ok(false);
         };
         let reuse = call.may_reuse_memory();
@@ -173,7 +178,7 @@ impl Api for Vulkan {
         Ok(true)
     }
 
-    fn make_room(&self, call: &Call, buffer: &mut HalideBuffer) -> Result<()> {
+    fn make_room(&self, call: &HalideCall, buffer: &mut HalideBuffer) -> Result<()> {
         let memory = call.memory(buffer)?;
         if memory.wrapped {
             bail!("the buffer has outgrown the {} bytes that it wraps", memory.bytes);
@@ -183,7 +188,7 @@ impl Api for Vulkan {
 
     fn view(
         &self,
-        call: &Call,
+        call: &HalideCall,
         parent: &HalideBuffer,
         offset: i128,
         view: &mut HalideBuffer,
@@ -196,37 +201,37 @@ impl Api for Vulkan {
         Ok(())
     }
 
-    fn wrap(&self, call: &Call, buffer: &mut HalideBuffer, handle: u64) -> Result<()> {
+    fn wrap(&self, call: &HalideCall, buffer: &mut HalideBuffer, handle: u64) -> Result<()> {
         if self.cuda_target {
             return Err(needs_cuda("wrapping a pointer"));
         }
         buffers::wrap(call, buffer, handle)
     }
 
-    fn can_detach(&self, memory: &Memory) -> bool {
+    fn can_detach(&self, memory: &BufferMemory) -> bool {
         memory.wrapped
     }
 
-    fn let_go(&self, call: &Call, buffer: &mut HalideBuffer) -> Result<()> {
+    fn let_go(&self, call: &HalideCall, buffer: &mut HalideBuffer) -> Result<()> {
         call.free(buffer)
     }
 
-    fn sync(&self, call: &Call, which: Option<Which>) -> Result<()> {
+    fn sync(&self, call: &HalideCall, which: Option<Which>) -> Result<()> {
         match which {
             Some(which) => call.on(which, |open| open.device.sync()),
             None => call.on_open_devices(|at| call.devices().enter(at, |open| open.device.sync())),
         }
     }
 
-    fn trim(&self, call: &Call) -> Result<()> {
+    fn trim(&self, call: &HalideCall) -> Result<()> {
         call.on_open_devices(|serial| call.devices().enter(serial, |open| open.device.trim()))
     }
 
-    fn leased_properties(&self, _: &Call) -> Result<Option<Properties>> {
+    fn leased_properties(&self, _: &HalideCall) -> Result<Option<Properties>> {
         Ok(None)
     }
 
-    fn finish_pipeline(&self, call: &Call) {
+    fn finish_pipeline(&self, call: &HalideCall) {
         if self.is_leased(call) {
             // Entering the application's device submits the work to its queue.
             call.serve_quietly("finishing a pipeline", || call.on(Which::Current, |_| Ok(())));
