@@ -229,6 +229,28 @@ CASE(each_thread_may_have_a_stream_of_its_own) {
     EXPECT(counter("dispatches") == 6 * 8 * 4);
 }
 
+CASE(simulated_launch_keeps_its_stream_while_another_thread_brings_the_first_of_its_own) {
+    const Handle context = primary_context();
+    static const Handle others_stream = stream_in(context);
+    static std::atomic<bool> other_is_done;
+    lend(nullptr);
+    Words source = filled(3), target(words);
+    EXPECT(source.copy_to_device(cuda()) == 0 && target.device_malloc(cuda()) == 0);
+    // The launch has chosen its stream when it loads its kernel. The other thread must wait for it.
+    CUDA(simulated_before_load, +[] {
+        std::thread([] {
+            own_stream = others_stream;
+            EXPECT(Words(words).device_malloc(cuda()) == 0);
+            other_is_done = true;
+        }).detach();
+        for (int i = 0; i < 300 && !other_is_done; i++) usleep(1000);
+    });
+    EXPECT(one_step(source, target) == 0);
+    while (!other_is_done) usleep(1000);
+    In in(context);
+    EXPECT(peek(address(target)) == after(1, 3));
+}
+
 CASE(a_buffer_of_one_context_serves_in_another) {
     Words source = filled(4), target(words);
     EXPECT(source.copy_to_device(cuda()) == 0);
@@ -482,15 +504,13 @@ CASE(memory_goes_back_on_request_and_work_goes_on_after_a_release) {
     repeat(four_steps, 4);
 }
 
-CASE(a_freed_buffer_comes_back_unseen_and_only_once) {
-    uint64_t first = 0;
+CASE(freed_memory_comes_back_and_only_once) {
     for (int i = 0; i < 100; i++) {
         Words one(words), other(words);
         EXPECT(one.device_malloc(cuda()) == 0 && other.device_malloc(cuda()) == 0);
-        EXPECT(address(one) != address(other) && (i == 0 || address(one) == first));
-        first = address(one);
+        EXPECT(address(one) != address(other));
     }
-    EXPECT(counter("allocations") == 2 && counter("live_buffers") == 0);
+    EXPECT(counter("driver_allocations") == 1 && counter("live_buffers") == 0);
     for (int i = 1; i <= 100; i++) EXPECT(Words(i).device_malloc(cuda()) == 0);
     EXPECT(counter("peak_live_bytes") < 4 * 100 * 40 && counter("live_bytes") == 0);
 }

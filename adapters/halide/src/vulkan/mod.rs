@@ -3,21 +3,20 @@
 pub(crate) mod buffers;
 mod container;
 pub(crate) mod context;
-mod handles;
 pub(crate) mod settings;
 
 pub(crate) use container::parse;
 
 use crate::abi::error::{Error, Result, bail};
+use crate::abi::shape::Span;
 use crate::abi::types::{Dirty, HalideBuffer, UserContext};
-use crate::services::call::{Api, Call, Freeing, Service, Work};
-use crate::services::devices::{Lease, Which};
-use crate::services::memory::Memory;
+use crate::services::call::{Api, HalideCall, Service, Work};
+use crate::services::devices::{Lease, Open, Which};
+use crate::services::memory::BufferMemory;
 use crate::services::module::Module;
 use crate::services::ptx;
 use crate::services::settings::Settings;
-use handles::HANDLES;
-use maar_host::{Buffer, Device, Properties, Session};
+use maar_host::{Properties, Session};
 use maar_kernels::halide::{TRANSLATED_CAPABILITY, cuda_target, vulkan_target};
 
 pub(crate) static SERVICE: Service = Service::new(&Vulkan { cuda_target: false });
@@ -39,11 +38,52 @@ pub(crate) fn needs_cuda(what: &str) -> Error {
 }
 
 #[cold]
-fn mixed_devices(call: &Call, serials: [u64; 2]) -> Result<(Which, bool)> {
+fn mixed_devices(call: &HalideCall, serials: [u64; 2]) -> Result<(Which, bool)> {
     for serial in serials {
         call.devices().enter(serial, |_| Ok(()))?;
     }
     bail!("its buffers are on different devices; move them to one with halide_buffer_copy")
+}
+
+impl Vulkan {
+    /// [`Api::enter`], for any kind of body.
+    #[inline]
+    fn on<T>(
+        &self,
+        call: &HalideCall,
+        which: Which,
+        batched: bool,
+        body: impl FnOnce(&Open) -> Result<T>,
+    ) -> Result<T> {
+        match which {
+            _ if self.is_leased(call) => on_leased(call, which, batched, body),
+            Which::Serial(serial) => call.devices().enter(serial, body),
+            Which::Current => call.devices().enter_current(|| call.own_device(), body),
+        }
+    }
+}
+
+#[inline(never)]
+fn on_leased<T>(
+    call: &HalideCall,
+    which: Which,
+    batched: bool,
+    body: impl FnOnce(&Open) -> Result<T>,
+) -> Result<T> {
+    call.leasing(true, |lease| {
+        let current = call.devices().leased(lease);
+        let serial = match (which, current) {
+            (Which::Serial(serial), _) | (_, Some(serial)) => serial,
+            (Which::Current, None) => call.adopt(lease)?,
+        };
+        call.devices().enter(serial, |open| {
+            let result = body(open)?;
+            if !(batched && current == Some(serial)) {
+                open.device.flush()?;
+            }
+            Ok(result)
+        })
+    })
 }
 
 impl Api for Vulkan {
@@ -63,7 +103,7 @@ impl Api for Vulkan {
         if self.cuda_target { ptx::parse(source) } else { parse(source) }
     }
 
-    fn configure(&self, call: &Call, session: &Session) -> Result<Settings> {
+    fn configure(&self, call: &HalideCall, session: &Session) -> Result<Settings> {
         settings::configure(call.user_context, session)
     }
 
@@ -82,31 +122,16 @@ impl Api for Vulkan {
         }
     }
 
-    fn enter(&self, call: &Call, which: Which, batched: bool, body: Work) -> Result<()> {
-        let devices = call.devices();
-        if !self.is_leased(call) {
-            return match which {
-                Which::Serial(serial) => devices.enter(serial, body),
-                Which::Current => devices.enter_current(|| call.own_device(), body),
-            };
-        }
-        call.leasing(true, |lease| {
-            let current = devices.leased(lease);
-            let serial = match (which, current) {
-                (Which::Serial(serial), _) | (_, Some(serial)) => serial,
-                (Which::Current, None) => call.adopt(lease)?,
-            };
-            devices.enter(serial, |open| {
-                body(open)?;
-                if !(batched && current == Some(serial)) {
-                    open.device.flush()?;
-                }
-                Ok(())
-            })
-        })
+    fn enter(&self, call: &HalideCall, which: Which, batched: bool, body: Work) -> Result<()> {
+        self.on(call, which, batched, body)
     }
 
-    fn place_launch(&self, call: &Call, memories: &[Memory], _: bool) -> Result<(Which, bool)> {
+    fn place_launch(
+        &self,
+        call: &HalideCall,
+        memories: &[BufferMemory],
+        _: bool,
+    ) -> Result<(Which, bool)> {
         let Some(first) = memories.first() else { return Ok((Which::Current, true)) };
         match memories.iter().find(|memory| memory.serial != first.serial) {
             Some(other) => mixed_devices(call, [other.serial, first.serial]),
@@ -114,49 +139,46 @@ impl Api for Vulkan {
         }
     }
 
-    fn is_leased(&self, _: &Call) -> bool {
+    fn is_leased(&self, _: &HalideCall) -> bool {
         !self.cuda_target && context::hooks().is_some()
     }
 
-    fn acquire(&self, call: &Call, create: bool) -> Result<Lease> {
+    fn acquire(&self, call: &HalideCall, create: bool) -> Result<Lease> {
         context::acquire(call.user_context, create)
     }
 
-    fn release(&self, call: &Call, lease: &Lease) {
+    fn release(&self, call: &HalideCall, lease: &Lease) {
         context::release(call.user_context, lease);
     }
 
-    fn clears_memory(&self) -> bool {
-        !self.cuda_target
+    fn allocate(&self, call: &HalideCall, span: Span, has_host: bool) -> Result<u64> {
+        // As under Halide's own Vulkan runtime.
+        let zeroed = has_host && !self.cuda_target;
+        self.on(call, Which::Current, true, |open| {
+            let buffer = match zeroed {
+                true => open.device.allocate_zeroed(span.bytes)?,
+                false => open.device.allocate(span.bytes)?,
+            };
+            Ok(buffers::remember(open, buffer, span.origin, false))
+        })
     }
 
-    fn spares_device(&self, call: &Call) -> Option<u64> {
-        if self.is_leased(call) { None } else { call.opened_device() }
+    fn recall(&self, _: &HalideCall, buffer: &HalideBuffer) -> Option<BufferMemory> {
+        buffers::recall(buffer.device)
     }
 
-    fn locate(&self, _: &Device, _: Buffer) -> Result<u64> {
-        Ok(0)
+    fn free(&self, call: &HalideCall, field: u64) -> Result<bool> {
+        let Some(BufferMemory { serial, buffer, wrapped, .. }) = buffers::recall(field) else {
+            return Ok(false);
+        };
+        let reuse = call.may_reuse_memory();
+        if self.on(call, Which::Serial(serial), true, |open| open.free(buffer, wrapped, reuse))? {
+            call.close_if_released(serial)?;
+        }
+        Ok(true)
     }
 
-    fn remember(&self, memory: Memory) -> u64 {
-        HANDLES.insert(memory)
-    }
-
-    fn recall(&self, _: &Call, buffer: &HalideBuffer) -> Option<Memory> {
-        HANDLES.get(buffer.device)
-    }
-
-    fn forget(&self, field: u64) -> Option<Memory> {
-        // A spare is freed outside the application's lock, so its devices have none.
-        let leased = !self.cuda_target && context::hooks().is_some();
-        HANDLES.remove(field).map(|memory| Memory { aliased: memory.aliased || leased, ..memory })
-    }
-
-    fn freeing(&self, call: &Call, serial: u64, body: Freeing) -> Result<bool> {
-        call.batched_on(Which::Serial(serial), body)
-    }
-
-    fn make_room(&self, call: &Call, buffer: &mut HalideBuffer) -> Result<()> {
+    fn make_room(&self, call: &HalideCall, buffer: &mut HalideBuffer) -> Result<()> {
         let memory = call.memory(buffer)?;
         if memory.wrapped {
             bail!("the buffer has outgrown the {} bytes that it wraps", memory.bytes);
@@ -166,7 +188,7 @@ impl Api for Vulkan {
 
     fn view(
         &self,
-        call: &Call,
+        call: &HalideCall,
         parent: &HalideBuffer,
         offset: i128,
         view: &mut HalideBuffer,
@@ -179,37 +201,37 @@ impl Api for Vulkan {
         Ok(())
     }
 
-    fn wrap(&self, call: &Call, buffer: &mut HalideBuffer, handle: u64) -> Result<()> {
+    fn wrap(&self, call: &HalideCall, buffer: &mut HalideBuffer, handle: u64) -> Result<()> {
         if self.cuda_target {
             return Err(needs_cuda("wrapping a pointer"));
         }
         buffers::wrap(call, buffer, handle)
     }
 
-    fn can_detach(&self, memory: &Memory) -> bool {
+    fn can_detach(&self, memory: &BufferMemory) -> bool {
         memory.wrapped
     }
 
-    fn let_go(&self, call: &Call, buffer: &mut HalideBuffer) -> Result<()> {
+    fn let_go(&self, call: &HalideCall, buffer: &mut HalideBuffer) -> Result<()> {
         call.free(buffer)
     }
 
-    fn sync(&self, call: &Call, which: Option<Which>) -> Result<()> {
+    fn sync(&self, call: &HalideCall, which: Option<Which>) -> Result<()> {
         match which {
             Some(which) => call.on(which, |open| open.device.sync()),
             None => call.on_open_devices(|at| call.devices().enter(at, |open| open.device.sync())),
         }
     }
 
-    fn trim(&self, call: &Call) -> Result<()> {
+    fn trim(&self, call: &HalideCall) -> Result<()> {
         call.on_open_devices(|serial| call.devices().enter(serial, |open| open.device.trim()))
     }
 
-    fn leased_properties(&self, _: &Call) -> Result<Option<Properties>> {
+    fn leased_properties(&self, _: &HalideCall) -> Result<Option<Properties>> {
         Ok(None)
     }
 
-    fn finish_pipeline(&self, call: &Call) {
+    fn finish_pipeline(&self, call: &HalideCall) {
         if self.is_leased(call) {
             // Entering the application's device submits the work to its queue.
             call.serve_quietly("finishing a pipeline", || call.on(Which::Current, |_| Ok(())));
