@@ -9,6 +9,8 @@ mod layout;
 #[doc(hidden)]
 pub mod read;
 mod region;
+#[doc(hidden)]
+pub mod settings;
 mod types;
 mod vtable;
 

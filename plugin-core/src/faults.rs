@@ -10,6 +10,8 @@ pub struct Faults {
     fail_at: Option<u64>,
     fail_every: Option<u64>,
     panic_at: Option<u64>,
+    compilations: AtomicU64,
+    fail_compile_at: Option<u64>,
     /// The submit that loses the device.
     pub(crate) lose_at: Option<u64>,
     /// Kernels whose name contains this give a wrong result.
@@ -22,6 +24,8 @@ impl Faults {
             calls: AtomicU64::new(0),
             fail_at: settings.number("fault_call")?,
             fail_every: settings.number("fault_every")?,
+            compilations: AtomicU64::new(0),
+            fail_compile_at: settings.number("fault_compile")?,
             panic_at: settings.number("fault_panic")?,
             lose_at: settings.number("fault_lose")?,
             wrong_kernel: settings.text("fault_kernel"),
@@ -39,6 +43,16 @@ impl Faults {
         {
             let text = format!("{name} ran out of memory (injected at driver call {number})");
             return Err(Error::OutOfMemory(text));
+        }
+        Ok(())
+    }
+
+    /// A back end calls this before the driver compiles a kernel, and fails with it.
+    pub fn compile(&self, kernel: &str) -> Result<()> {
+        if self.fail_compile_at == Some(self.compilations.fetch_add(1, Relaxed) + 1) {
+            return Err(Error::Driver(format!(
+                "the driver can't compile kernel {kernel:?} (injected)"
+            )));
         }
         Ok(())
     }

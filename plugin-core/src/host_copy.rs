@@ -1,8 +1,9 @@
 //! Copies on the CPU, spread over threads when one core can't keep up with the bus.
 
+use crate::process;
 use maar_plugin_abi::Region;
 use parking_lot::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 const PIECE_BYTES: u64 = 64 << 10;
 /// Below this, waking a thread takes longer than the copy.
 const PARALLEL_BYTES: u64 = 1 << 20;
+const HUGE_PAGE_BYTES: u64 = 2 << 20;
 
 /// How long a helper looks out for a transfer's next chunk. Waking it would take as long.
 const LOOKOUT: Duration = Duration::from_micros(100);
@@ -54,11 +56,13 @@ struct Job {
     source: *const u8,
     target: *mut u8,
     pieces: Vec<Region>,
+    /// What is done to each piece.
+    action: unsafe fn(&Region, *const u8, *mut u8),
     next: AtomicUsize,
     done: AtomicUsize,
 }
 
-// SAFETY: the pointers are used only for a claimed piece, and `copy` outlasts every claim.
+// SAFETY: the pointers are used only for a claimed piece, and `share` outlasts every claim.
 unsafe impl Send for Job {}
 // SAFETY: as above; each piece is claimed once.
 unsafe impl Sync for Job {}
@@ -66,8 +70,8 @@ unsafe impl Sync for Job {}
 impl Job {
     fn work(&self) {
         while let Some(piece) = self.pieces.get(self.next.fetch_add(1, Ordering::Relaxed)) {
-            // SAFETY: the promise of `HostCopier::copy`, which is still waiting for this piece.
-            unsafe { piece.copy(self.source, self.target) };
+            // SAFETY: the job's maker keeps its memory valid, and is still waiting for this piece.
+            unsafe { (self.action)(piece, self.source, self.target) };
             // On x86 this locked instruction also drains the write-combining buffers.
             self.done.fetch_add(1, Ordering::SeqCst);
         }
@@ -87,15 +91,60 @@ impl HostCopier {
     /// # Safety
     /// As for [`Region::copy`].
     pub(crate) unsafe fn copy(&self, region: &Region, source: *const u8, target: *mut u8) {
-        let parallel =
-            self.threads > 1 && region.bytes() >= PARALLEL_BYTES && has_rows_apart(region);
-        let helpers = parallel.then(|| self.helpers.get_or_init(|| self.start()).as_ref());
-        let Some((pool, _)) = helpers.flatten() else {
+        if self.threads == 1 || region.bytes() < PARALLEL_BYTES || !has_rows_apart(region) {
             // SAFETY: the rows are readable on one side, and writable on the other.
             return unsafe { region.copy(source, target) };
-        };
+        }
         let pieces = region.pieces(PIECE_BYTES.max(region.bytes() / 256)).collect();
-        let job = Arc::new(Job { source, target, pieces, next: 0.into(), done: 0.into() });
+        self.share(Job {
+            source,
+            target,
+            pieces,
+            action: Region::copy,
+            next: 0.into(),
+            done: 0.into(),
+        });
+    }
+
+    /// Readies memory that was never touched, and is about to be written whole. Its page faults
+    /// cost more than the copy, unless the pages are huge and each is left to one thread.
+    ///
+    /// # Safety
+    /// The bytes are writable, and no other thread uses them.
+    pub(crate) unsafe fn prepare(&self, target: *mut u8, bytes: u64) {
+        unsafe fn touch(piece: &Region, _: *const u8, target: *mut u8) {
+            // SAFETY: the piece lies in the target.
+            let byte = unsafe { AtomicU8::from_ptr(target.offset(piece.target_offset as isize)) };
+            // This is a write, and changes nothing.
+            _ = byte.compare_exchange(0, 0, Ordering::Relaxed, Ordering::Relaxed);
+        }
+        let skip = target.align_offset(HUGE_PAGE_BYTES as usize) as u64;
+        let pages = bytes.saturating_sub(skip) / HUGE_PAGE_BYTES;
+        if pages >= 2
+            && process::prefer_huge_pages(
+                target.wrapping_add(skip as usize),
+                pages * HUGE_PAGE_BYTES,
+            )
+        {
+            let pieces = (0..pages)
+                .map(|page| Region::contiguous(0, skip + page * HUGE_PAGE_BYTES, 1))
+                .collect();
+            self.share(Job {
+                source: target,
+                target,
+                pieces,
+                action: touch,
+                next: 0.into(),
+                done: 0.into(),
+            });
+        }
+    }
+
+    fn share(&self, job: Job) {
+        let helpers =
+            (self.threads > 1).then(|| self.helpers.get_or_init(|| self.start()).as_ref());
+        let Some((pool, _)) = helpers.flatten() else { return job.work() };
+        let job = Arc::new(job);
         *self.jobs.latest.lock() = Some(Arc::clone(&job));
         self.jobs.posts.fetch_add(1, Ordering::Release);
         for _ in self.jobs.awake.fetch_max(self.threads - 1, Ordering::Relaxed)..self.threads - 1 {

@@ -105,6 +105,16 @@ pub(crate) fn page_bytes() -> u64 {
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
 }
 
+/// Asks for huge pages for a range of whole pages if its last was never touched, and says so.
+pub(crate) fn prefer_huge_pages(start: *mut u8, bytes: u64) -> bool {
+    let (last, mut resident) = (start.wrapping_add((bytes - page_bytes()) as usize), 1);
+    // SAFETY: the first writes one byte for its one page, and the second changes no contents.
+    unsafe {
+        let is_fresh = libc::mincore(last.cast(), 1, &mut resident) == 0 && resident & 1 == 0;
+        is_fresh && libc::madvise(start.cast(), bytes as usize, libc::MADV_HUGEPAGE) == 0
+    }
+}
+
 /// The linker's hash of the library that this code is in, in hex.
 pub fn build_id() -> Option<String> {
     unsafe extern "C" fn visit(

@@ -2,6 +2,7 @@
 
 use crate::{Error, Result};
 use maar_kernels::instrument::Checks;
+use maar_plugin_abi::settings::{self, Kind};
 use std::collections::BTreeMap;
 
 /// What `disable` and `enable` may list. All plugins accept all of them, since one environment
@@ -42,6 +43,11 @@ impl Settings {
 
     /// A value without the spaces around it. An empty one counts as none.
     pub fn text(&self, key: &str) -> Option<String> {
+        self.value(key, Kind::Text)
+    }
+
+    fn value(&self, key: &str, kind: Kind) -> Option<String> {
+        debug_assert_eq!(settings::kind(key), Some(kind), "{key}");
         let from_environment = || {
             let sealed = self.0.get("deterministic").is_some_and(|v| truth(v) == Some(true));
             std::env::var(variable(key)).ok().filter(|_| !sealed)
@@ -57,20 +63,20 @@ impl Settings {
 
     /// A yes or no, by default no.
     pub fn flag(&self, key: &str) -> Result<bool> {
-        let Some(value) = self.text(key) else { return Ok(false) };
+        let Some(value) = self.value(key, Kind::Flag) else { return Ok(false) };
         truth(&value).ok_or_else(|| invalid(key, &value, "1 or 0"))
     }
 
     /// A whole number. 0 counts as none.
     pub fn number(&self, key: &str) -> Result<Option<u64>> {
-        let Some(value) = self.text(key) else { return Ok(None) };
+        let Some(value) = self.value(key, Kind::Number) else { return Ok(None) };
         let number = value.parse().map_err(|_| invalid(key, &value, "a whole number"))?;
         Ok(Some(number).filter(|&number| number != 0))
     }
 
     /// The items of a list, separated by commas, colons, semicolons or spaces.
     pub fn list(&self, key: &str) -> Vec<String> {
-        let value = self.text(key).unwrap_or_default();
+        let value = self.value(key, Kind::List).unwrap_or_default();
         let items = value.split([',', ':', ';', ' ']).filter(|item| !item.is_empty());
         items.map(str::to_owned).collect()
     }
@@ -138,6 +144,20 @@ mod tests {
 
     fn one(key: &str, value: &str) -> Settings {
         Settings::default().with(vec![(key.into(), value.into())])
+    }
+
+    #[test]
+    fn the_manual_has_every_setting_and_fast_path() {
+        let manual =
+            [include_str!("../../docs/settings.md"), include_str!("../../docs/cuda.md")].concat();
+        for key in settings::ALL.iter().map(|each| &each.0).chain(FAST_PATHS) {
+            assert!(
+                [format!("`{key}`"), format!("`{key}="), variable(key)]
+                    .iter()
+                    .any(|name| manual.contains(name)),
+                "{key}"
+            );
+        }
     }
 
     #[test]

@@ -53,7 +53,7 @@ pub(crate) struct Gpu {
     pub(crate) statistics: Option<khr::pipeline_executable_properties::Device>,
     debug: Option<ext::debug_utils::Device>,
     callbacks: Callbacks,
-    faults: Arc<Faults>,
+    pub(crate) faults: Arc<Faults>,
     owned: bool,
     pub(crate) instance: Arc<Instance>,
 }

@@ -162,6 +162,7 @@ fn build(
     &Source { words, entry, subgroup_size, measured, .. }: &Source,
     layout: vk::PipelineLayout,
 ) -> Result<Owned<vk::Pipeline>> {
+    gpu.faults.compile(entry)?;
     let info = vk::ShaderModuleCreateInfo::default().code(words);
     // SAFETY: the core checked the code, and that the device has what it needs.
     let module = gpu.create_object("vkCreateShaderModule", |device, callbacks| unsafe {

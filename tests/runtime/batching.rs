@@ -2,7 +2,6 @@
 
 use crate::support::*;
 use maar_host::{Region, abi};
-use std::time::{Duration, Instant};
 
 #[test]
 fn a_thousand_dependent_launches_share_a_few_submits() {
@@ -67,12 +66,7 @@ fn work_starts_when_the_host_stops_calling() {
     let (add, buffer) = (Add::new(&device).unwrap(), device.allocate(4).unwrap());
     for submits in 1..=3 {
         add.run(&device, buffer, buffer, 1, 1).unwrap();
-        let start = Instant::now();
-        while counter(&device, "submits") < submits {
-            assert!(start.elapsed() < Duration::from_secs(60), "the batch was never submitted");
-            // Long enough for the timer to fall asleep between rounds.
-            std::thread::sleep(Duration::from_millis(50));
-        }
+        eventually(|| counter(&device, "background_submits") == submits);
     }
 }
 
@@ -89,6 +83,7 @@ fn a_stream_that_another_thread_submits_keeps_its_order_through_faults() {
         again(|| device.read(buffer, &mut words, &whole(4 * 20_000)));
         assert!(words == bytes_of([42]).repeat(20_000));
         assert_eq!(counter(&device, "copy_regions"), counter(&device, "copies"));
+        assert!(counter(&device, "background_submits") > 0);
     }
 }
 
@@ -101,6 +96,7 @@ fn a_stream_of_new_launches_is_right_when_another_thread_records_it() {
             (0..250).for_each(|i| add.run(&device, buffer, buffer, 1, round * i).unwrap());
             assert_eq!(read_words(&device, buffer, 1), [round * (round + 1) / 2 * 31_125]);
         }
+        assert!(counter(&device, "background_submits") > 0);
     }
 }
 

@@ -4,19 +4,28 @@
 //! is what guards the barriers.
 
 use crate::support::*;
+use maar_host::abi::MaarDimension;
 use maar_host::{Buffer, Device, Region};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
 #[derive(Clone, Debug)]
 enum Call {
-    Allocate { words: usize, zeroed: bool },
-    View { of: usize, skip: usize },
+    Allocate {
+        words: usize,
+        zeroed: bool,
+    },
+    View {
+        of: usize,
+        skip: usize,
+    },
     Free(usize),
     Write(usize),
     Read(usize),
     Fill(usize),
     Copy(usize, usize),
+    /// Every other word, spread by a strided copy.
+    Spread(usize, usize),
     Launch(usize, usize),
     Flush,
     Sync,
@@ -32,6 +41,7 @@ fn calls() -> impl Strategy<Value = Vec<Call>> {
         1 => pick().prop_map(Call::Read),
         2 => pick().prop_map(Call::Fill),
         4 => (pick(), pick()).prop_map(|(a, b)| Call::Copy(a, b)),
+        2 => (pick(), pick()).prop_map(|(a, b)| Call::Spread(a, b)),
         8 => (pick(), pick()).prop_map(|(a, b)| Call::Launch(a, b)),
         1 => prop_oneof![Just(Call::Flush), Just(Call::Sync)],
     ];
@@ -46,8 +56,8 @@ struct Live {
     words: usize,
 }
 
-/// Makes the calls, and reports each point at which the host has seen all work complete. Where
-/// kernels run, it also holds every read to a model.
+/// Makes the calls, and reports each point at which the host has seen all work complete. It
+/// also holds every read to a model.
 fn play(device: &Device, calls: &[Call], kernels_run: bool, mut completed: impl FnMut()) {
     let add = Add::new(device).unwrap();
     let (mut live, mut model) = (Vec::<Live>::new(), Vec::<Option<i32>>::new());
@@ -57,7 +67,7 @@ fn play(device: &Device, calls: &[Call], kernels_run: bool, mut completed: impl 
             .iter()
             .zip(&model[it.start..])
             .all(|(&got, want)| want.is_none_or(|want| got == want));
-        assert!(agree || !kernels_run, "{read:?} is not {:?}", &model[it.start..][..it.words]);
+        assert!(agree, "{read:?} is not {:?}", &model[it.start..][..it.words]);
     };
     for (step, call) in (0..).zip(calls) {
         let pick = |i: usize| live[i % live.len()];
@@ -109,13 +119,25 @@ fn play(device: &Device, calls: &[Call], kernels_run: bool, mut completed: impl 
                     .unwrap();
                 model.copy_within(from.start..from.start + words, to.start);
             }
+            Call::Spread(a, b) => {
+                let (from, to) = (pick(a), pick(b));
+                let words = from.words.min(to.words.div_ceil(2));
+                let rows =
+                    MaarDimension { extent: words as u64, source_stride: 4, target_stride: 8 };
+                let region = Region { dimensions: [rows][..].into(), ..whole(4) };
+                device.copy(from.buffer, to.buffer, &region).unwrap();
+                let moved = model[from.start..][..words].to_vec();
+                (0..words).for_each(|i| model[to.start + 2 * i] = moved[i]);
+            }
             Call::Launch(a, b) => {
                 let (from, to) = (pick(a), pick(b));
                 let words = from.words.min(to.words);
                 // A kernel whose two views overlap unevenly would race with itself.
                 if from.start == to.start || from.start.abs_diff(to.start) >= words {
-                    add.run(device, from.buffer, to.buffer, words as i32, step).unwrap();
-                    (0..words).for_each(|i| {
+                    // Where nothing runs, some launches pass for long ones, which reads go around.
+                    let count = if kernels_run || step % 3 != 0 { words as i32 } else { 1 << 24 };
+                    add.run(device, from.buffer, to.buffer, count, step).unwrap();
+                    (0..words).filter(|_| kernels_run).for_each(|i| {
                         model[to.start + i] =
                             model[from.start + i].map(|word| word.wrapping_add(step))
                     });
@@ -131,9 +153,14 @@ fn play(device: &Device, calls: &[Call], kernels_run: bool, mut completed: impl 
 }
 
 fn stream_of(calls: &[Call]) -> Vec<Value> {
-    let device = open_exact("null", &[]);
-    let log = command_log(&device);
-    play(&device, calls, false, || log.lock().unwrap().push(json!({"op": "completed"})));
+    let device = open_exact("null", &[("disable", "transfer_queue")]);
+    let (log, mut waits) = (command_log(&device), 0);
+    play(&device, calls, false, || {
+        // A read of zeros waits for nothing, and any other for the last batch.
+        if std::mem::replace(&mut waits, counter(&device, "waits")) != waits {
+            log.lock().unwrap().push(json!({"op": "completed"}));
+        }
+    });
     device.sync().unwrap();
     log.lock().unwrap().clone()
 }
@@ -210,4 +237,17 @@ fn random_calls_give_the_values_of_a_model() {
         runner(12).run(&calls(), check).unwrap();
         assert_eq!(counter(&device, "live_bytes"), 0);
     }
+}
+
+#[test]
+fn a_device_that_is_late_and_out_of_order_on_two_queues_gives_the_same_values() {
+    let device = open_exact("null", &[("fault_late", "1")]);
+    let log = command_log(&device);
+    let check = |calls: Vec<Call>| {
+        play(&device, &calls, false, || {});
+        Ok(())
+    };
+    runner(150).run(&calls(), check).unwrap();
+    let detours = log.lock().unwrap().iter().filter(|each| each["queue"] == "transfer").count();
+    assert!(detours > 20, "only {detours} copies took the transfer queue");
 }

@@ -9,4 +9,5 @@ mod heap;
 mod kernels;
 mod memory;
 mod ptx;
+mod serving;
 mod support;

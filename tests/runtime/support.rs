@@ -195,3 +195,13 @@ pub(crate) fn again<T>(mut call: impl FnMut() -> Result<T>) -> T {
         call().unwrap()
     })
 }
+
+/// Waits for what another thread will do.
+pub(crate) fn eventually(mut has_happened: impl FnMut() -> bool) {
+    let start = std::time::Instant::now();
+    while !has_happened() {
+        assert!(start.elapsed().as_secs() < 60, "it never happened");
+        // Long enough for the timer to fall asleep.
+        std::thread::sleep(std::time::Duration::from_millis(50));
+    }
+}

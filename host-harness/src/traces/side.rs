@@ -1,10 +1,7 @@
 //! The options that say where a trace runs.
 
+use maar_host::abi::settings;
 use std::ffi::OsString;
-
-const KEYS: &str = "cache_dir check copy_threads cuda_max_registers debug_names deterministic disable \
-    enable fault_call fault_every fault_kernel fault_lose pool_limit size_multiple slab_limit \
-    slab_max slab_min vulkan_extensions vulkan_layers vulkan_loader zero_fill";
 
 /// A plugin, a device and settings. What is left out is as in the recording.
 #[derive(clap::Args, Clone, Default, PartialEq)]
@@ -54,8 +51,9 @@ pub(super) fn setting(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
     let key = key.trim();
     // Another plugin may have keys of its own, so this is no error.
-    if !KEYS.split(' ').any(|known| known == key) {
-        eprintln!("maar: Maar's own plugins ignore the setting {key:?}. They know: {KEYS}");
+    if settings::kind(key).is_none() {
+        let keys = Vec::from_iter(settings::ALL.iter().map(|each| each.0)).join(" ");
+        eprintln!("maar: Maar's own plugins ignore the setting {key:?}. They know: {keys}");
     }
     Ok((key.to_owned(), value.to_owned()))
 }

@@ -137,6 +137,7 @@ fn reused_memory_is_zeroed_only_while_recording() {
     let (session, device) = open("null");
     let reuse = || {
         device.free(upload(&device, &[7; 4096])).unwrap();
+        device.sync().unwrap();
         download(&device, device.allocate(4096).unwrap(), 4096)
     };
     assert_eq!(record(&session, || assert_eq!(reuse(), [0; 4096])).reads, 1);

@@ -40,7 +40,7 @@ impl<B: Backend> Device<B> {
         region: &Region,
     ) -> Result<()> {
         self.context.backend.admit_host_copy()?;
-        let (from, state) = (source.place.memory, self.lock()?);
+        let (from, mut state) = (source.place.memory, self.lock()?);
         if state.memory.allocations[source.allocation].needs_zeros {
             drop(state);
             for (_, row) in region.rows() {
@@ -57,6 +57,15 @@ impl<B: Backend> Device<B> {
             drop(state);
             let region = Region { target_offset: region.target_offset + offset, ..region.clone() };
             return self.copy_registered(source.used(false), [from, host], &region);
+        }
+
+        if region.bytes() > CHUNK_BYTES && region.dimensions.is_empty() {
+            drop(state);
+            // SAFETY: the region is one writable row.
+            unsafe {
+                self.copier.prepare(target.offset(region.target_offset as isize), region.bytes())
+            };
+            state = self.lock()?;
         }
 
         if self.description().unified

@@ -38,6 +38,11 @@ pub(super) struct Handle {
 }
 
 impl Handle {
+    #[cfg(test)]
+    pub(super) fn is_asleep(&self) -> bool {
+        self.asleep
+    }
+
     #[inline]
     pub(super) fn wake(&mut self) {
         if std::mem::take(&mut self.asleep) {

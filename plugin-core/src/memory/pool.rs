@@ -85,6 +85,11 @@ impl Pool {
         if self.is_large(size) { Purpose::Large } else { Purpose::Small }
     }
 
+    /// What a slab is for that begins with a block of `size`.
+    pub(crate) fn purpose_of_slab(&self, bytes: u64, size: u64) -> Purpose {
+        if self.is_large(size) && bytes > snug(size) { Purpose::Any } else { self.purpose(size) }
+    }
+
     /// The size of the block that holds `bytes`.
     #[inline]
     pub(crate) fn block_size(&self, bytes: u64) -> u64 {
@@ -169,7 +174,7 @@ impl Pool {
 
     /// Keeps a slab that has no free part for blocks like this one of it.
     pub(crate) fn devote_to(&mut self, block: Place) {
-        let purpose = self.purpose(block.bytes());
+        let purpose = self.purpose_of_slab(self.slabs[&block.memory].bytes, block.bytes());
         self.slabs.entry(block.memory).and_modify(|slab| slab.purpose = purpose);
     }
 
@@ -195,7 +200,8 @@ impl Pool {
     }
 
     fn cut(&mut self, size: u64) -> Option<Block> {
-        let own = self.cut_from(self.purpose(size), size, u64::MAX);
+        let most = if self.is_large(size) { snug(size) } else { u64::MAX };
+        let own = self.cut_from(self.purpose(size), size, most);
         own.or_else(|| self.cut_from(Purpose::Any, size, u64::MAX))
     }
 
@@ -250,6 +256,11 @@ impl Pool {
         self.by_size.remove(&self.size_key(block.place));
         self.by_place.remove(&(block.place.memory, block.place.start));
     }
+}
+
+/// The largest slab that a large block may take. What it leaves would be lost to the pool's bound.
+fn snug(size: u64) -> u64 {
+    size + size / 6
 }
 
 impl Class {

@@ -55,6 +55,9 @@ impl<B: Backend> Memory<B> {
             return Err(self.out_of_memory(bytes, &cause).into());
         };
         let size = self.pool.block_size(rounded).min(largest);
+        if !self.released.is_empty() && self.pool.purpose(size) == Purpose::Large {
+            self.unite_slabs(schedule, bytes, size)?;
+        }
         match self.pool.take(size, schedule.settled()) {
             Some(block) => Ok(block),
             None => self.grow(schedule, bytes, size),
@@ -67,31 +70,55 @@ impl<B: Backend> Memory<B> {
         self.context.backend.description().limits.allocation_bytes.min(self.policy.slab_max) & !3
     }
 
+    /// Unused slabs are kept for speed, up to a quarter over the peak and one slab.
+    fn bound(&self, new_bytes: u64) -> u64 {
+        let peak = self.counters.peak_live_bytes.max(self.counters.live_bytes + new_bytes);
+        (peak + peak / 4 + self.policy.slab_bytes).min(self.budget())
+    }
+
+    fn slab_size(&self, size: u64) -> u64 {
+        self.pool.slab_size(size).max(self.policy.slab_min)
+    }
+
+    /// Needing again what was given back shows a loop whose parts want slabs of other sizes. One
+    /// slab in place of all that are empty then serves each part in turn.
+    fn unite_slabs(&mut self, schedule: &Schedule, bytes: u64, size: u64) -> Attempt<()> {
+        let least = self.slab_size(size);
+        let is_alike = |gone: &u64| (least..2 * least).contains(gone);
+        if !self.released.iter().any(is_alike) {
+            return Ok(());
+        }
+        let bound = self.bound(bytes);
+        if self.release_slabs(schedule, u64::MAX)? == 0 {
+            self.released.retain(|gone| !is_alike(gone));
+            return Ok(());
+        }
+        self.released.clear();
+        let room =
+            bound.saturating_sub(self.counters.pooled_bytes).min(self.largest_slab()) & !0xffff;
+        // Without it the pool grows as usual.
+        _ = self.add_slab(room.max(least), Purpose::Any);
+        Ok(())
+    }
+
     #[cold]
     fn grow(&mut self, schedule: &Schedule, bytes: u64, size: u64) -> Attempt<Block> {
-        // Unused slabs are kept for speed, up to a quarter over the peak and one slab.
-        let peak = self.counters.peak_live_bytes.max(self.counters.live_bytes + bytes);
-        let allowed = (peak + peak / 4 + self.policy.slab_bytes).min(self.budget());
-        let least = self.pool.slab_size(size).max(self.policy.slab_min);
-        let (mut wanted, mut purpose) = (least, self.pool.purpose(size));
-        if self.counters.pooled_bytes + least > allowed {
+        let (wanted, purpose, bound) =
+            (self.slab_size(size), self.pool.purpose(size), self.bound(bytes));
+        if self.counters.pooled_bytes + wanted > bound {
             if let Some(block) = self.pool.borrow(size) {
                 return Ok(block);
             }
-            // Needing again what was given back shows a loop whose parts want slabs of other sizes.
-            // One slab in place of all that are empty then serves each part in turn.
-            let loops = self.released.iter().any(|gone| (least..2 * least).contains(gone));
-            let excess =
-                if loops { u64::MAX } else { self.counters.pooled_bytes + least - allowed };
-            let freed = self.release_slabs(schedule, excess)?;
-            if loops && freed > 0 {
-                let room =
-                    allowed.saturating_sub(self.counters.pooled_bytes).min(self.largest_slab());
-                (wanted, purpose) =
-                    (((freed + least).min(room) & !0xffff).max(least), Purpose::Any);
+            self.unite_slabs(schedule, bytes, size)?;
+            if let Some(block) = self.pool.take(size, schedule.settled()) {
+                return Ok(block);
             }
+            self.release_slabs(
+                schedule,
+                (self.counters.pooled_bytes + wanted).saturating_sub(bound),
+            )?;
         }
-        let mut outcome = self.add_slab(wanted, purpose);
+        let mut outcome = self.add_slab(wanted, self.pool.purpose_of_slab(wanted, size));
         if matches!(outcome, Err(Error::OutOfMemory(_))) && size < wanted {
             outcome = self.add_slab(size, purpose);
         }

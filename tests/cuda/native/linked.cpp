@@ -340,6 +340,19 @@ CASE(work_goes_on_after_the_application_spoils_its_capture) {
     repeat(four_steps, 4);
 }
 
+CASE(a_launch_that_meets_the_capture_of_a_blocking_stream_runs_after_it) {
+    In in{primary_context()};
+    Words source = filled(1), target = filled(0);
+    Handle stream, graph;
+    EXPECT(one_step(source, target) == 0 && target.device_sync() == 0);
+    CUDA(cuStreamCreate, &stream, 0);
+    CUDA(cuStreamBeginCapture_v2, stream, 0);
+    EXPECT(four_steps(source, target) != 0 && said("is being captured"));
+    driver("cuStreamEndCapture", stream, &graph);
+    CUDA(cuStreamDestroy_v2, stream);
+    repeat(four_steps, 4);
+}
+
 // Pointers.
 
 CASE(the_applications_memory_is_used_in_place_and_never_freed) {

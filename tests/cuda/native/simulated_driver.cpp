@@ -38,7 +38,7 @@ using Address = unsigned char *;
 struct Stream {
     std::deque<Work> waiting;
     uint64_t queued = 0, done = 0;
-    bool destroyed = false;
+    bool destroyed = false, blocking = false;
     enum { none, active, spoiled } capture = none;
     std::vector<Work> captured;
 
@@ -347,6 +347,9 @@ int cuLaunchKernel(Function *function, unsigned x, unsigned y, unsigned z, unsig
                    unsigned k, unsigned shared_bytes, Stream *stream, void **list, void **extra) {
     ENTER;
     if (stream_of(stream).capture == Stream::spoiled) return 901;
+    for (Stream *other : driver.streams) {
+        if (!stream && other->blocking && other->capture) return other->capture = Stream::spoiled, 906;
+    }
     return stream_of(stream).add(work_of({function, {x, y, z}, {i, j, k}, shared_bytes, list, extra})), 0;
 }
 
@@ -370,8 +373,7 @@ int cuGraphLaunch(Graph *graph, Stream *stream) {
 
 int cuStreamCreate(Stream **stream, unsigned non_blocking) {
     ENTER;
-    CHECK(non_blocking);
-    return driver.objects++, *stream = new_stream(), 0;
+    return driver.objects++, *stream = new_stream(), (*stream)->blocking = !non_blocking, 0;
 }
 int cuStreamDestroy_v2(Stream *stream) { ENTER; return driver.objects--, stream->destroyed = true, 0; }
 int cuStreamSynchronize(Stream *handle) {
