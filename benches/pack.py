@@ -20,6 +20,8 @@ _RUN = """\
 here=$(cd "$(dirname "$0")" && pwd)
 export MAAR_LIBRARY_DIR="${MAAR_LIBRARY_DIR:-$here/lib}"
 export PYTHONPATH="$here${PYTHONPATH:+:$PYTHONPATH}"
+# A checkout in the current folder must not take the place of the pack.
+export PYTHONSAFEPATH=1
 exec python3 -m benches run "$@"
 """
 

@@ -229,7 +229,8 @@ pub struct MaarPlugin {
         ) -> MaarStatus,
     >,
 
-    /// Hands all recorded work to the driver, and gives the ticket that stands for it.
+    /// Has all recorded work run, and gives the ticket that stands for it. Once the application has
+    /// the device's queue or a buffer's native handle, that work is with the driver on return.
     pub flush: Option<
         unsafe extern "C" fn(
             device: MaarDevice,

@@ -116,6 +116,9 @@ impl<'a> Mender<'a> {
             Op::ConvertFToS | Op::ConvertFToU => self.saturate(each),
             Op::ExtInst if is_function(Glsl::RoundEven) => self.round(ty, each.id(2)),
             Op::ExtInst if is_function(Glsl::Atan2) => self.angle(each),
+            Op::ExtInst if (Glsl::Sin as u64..=Glsl::Log as u64).contains(&each.literal(1)) => {
+                self.widen(each)
+            }
             _ => None,
         }
     }
@@ -316,6 +319,23 @@ impl<'a> Mender<'a> {
         }
         let x = self.emit.op(Op::Select, ty, &[is_origin, unit, x]);
         Some((Op::ExtInst, [&each.operands[..3], &ids(&[x])].concat()))
+    }
+
+    /// Math on halves is done in singles, as on the CPU. A driver's own steps overflow in halves.
+    fn widen(&mut self, each: &Instruction) -> Option<Replacement> {
+        let Number { lanes, .. } =
+            *self.numbers.get(&each.result_type()).filter(|number| number.bits == 16)?;
+        let single = self.emit.share(Op::TypeFloat, None, vec![32u32.into()]);
+        let singles = self.vector(single, lanes);
+        let arguments = Vec::from_iter(
+            (2..each.operands.len()).map(|i| self.emit.op(Op::FConvert, singles, &[each.id(i)])),
+        );
+        let wide = self.emit.instruction(
+            Op::ExtInst,
+            singles,
+            [&each.operands[..2], &ids(&arguments)].concat(),
+        );
+        Some((Op::FConvert, ids(&[wide])))
     }
 
     /// With one lane it is the scalar's type.

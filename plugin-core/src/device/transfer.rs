@@ -23,10 +23,10 @@ impl<B: Backend> Device<B> {
     ) -> Result<()> {
         let mut region = checked(region, source)?;
         let target = self.hold(|memory| place_region(memory, target, &mut region, Side::Target))?;
-        // SAFETY: the rows are readable, and the target is held.
         let outcome = if region.is_empty() {
             Ok(())
         } else {
+            // SAFETY: the rows are readable, and the target is held.
             unsafe { self.upload(source, target, &region) }
         };
         let State { memory, schedule, .. } = &mut *self.state.lock();
@@ -48,10 +48,10 @@ impl<B: Backend> Device<B> {
     ) -> Result<()> {
         let mut region = checked(region, target)?;
         let source = self.hold(|memory| place_region(memory, handle, &mut region, Side::Source))?;
-        // SAFETY: the rows are writable, and the source is held.
         let outcome = if region.is_empty() {
             Ok(())
         } else {
+            // SAFETY: the rows are writable, and the source is held.
             unsafe { self.download(source, target, &region) }
         };
         let mut state = self.state.lock();

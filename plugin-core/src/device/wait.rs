@@ -195,6 +195,8 @@ impl<B: Backend> Device<B> {
             tracing::warn!("work was left unfinished: {error}");
             // What did reach the driver may still be running.
             _ = self.queue.wait(self.queue.delivered(), timeout);
+            // A profile still gets the times of what has ended.
+            self.state.try_lock().iter_mut().for_each(|state| self.poll(state));
         }
     }
 

@@ -190,12 +190,13 @@ impl Estimates {
             if blamed && std::mem::replace(&mut estimate.lesson, self.lessons) != self.lessons {
                 let rate = (estimate.rate * factor).max(LEAST_RATE);
                 self.window_time += estimate.waiting as f64 * (rate - estimate.rate);
-                (estimate.rate, estimate.unknown_launches) = (rate, 0);
+                estimate.rate = rate;
             }
         }
         for work in works {
             let estimate = &mut self.all[work.kind];
             estimate.reach = estimate.reach.max(work.cost * REACH);
+            estimate.unknown_launches = 0;
         }
     }
 }
