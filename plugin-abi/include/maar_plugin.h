@@ -369,7 +369,8 @@ typedef struct MaarPlugin {
   MaarStatus (*run)(MaarDevice device,
                     const struct MaarLaunch *launch,
                     struct MaarError *error);
-  // Hands all recorded work to the driver, and gives the ticket that stands for it.
+  // Has all recorded work run, and gives the ticket that stands for it. Once the application has
+  // the device's queue or a buffer's native handle, that work is with the driver on return.
   MaarStatus (*flush)(MaarDevice device,
                       MaarTicket *ticket,
                       struct MaarError *error);

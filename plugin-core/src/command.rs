@@ -186,23 +186,33 @@ impl Batch {
         &self.scalars[dispatch.scalars.start as usize..dispatch.scalars.end as usize]
     }
 
-    /// Each range that a command touches, and whether it writes there.
+    /// Shows `visit` each range that a command touches and whether it writes there, until that gives
+    /// something. An iterator over the kinds of command would cost a launch a tenth more.
     #[inline]
-    pub(crate) fn accesses(
+    pub(crate) fn find_access<T>(
         &self,
         command: &Command,
-    ) -> impl Iterator<Item = (Place, bool)> + Clone {
-        let (bindings, own) = match command {
-            Command::Dispatch(dispatch) => (self.bindings(dispatch), [None; 2]),
-            Command::Copy { source, target, region } => {
-                let to = Place::written_by(*target, region);
-                let from = Place::spanning(*source, region.source_span());
-                (&[][..], [Some((from, false)), Some((to, true))])
+        mut visit: impl FnMut(Place, bool) -> Option<T>,
+    ) -> Option<T> {
+        match command {
+            Command::Dispatch(dispatch) => {
+                self.bindings(dispatch).iter().find_map(|bound| visit(bound.place, bound.writes))
             }
-            Command::Fill { target, .. } => (&[][..], [Some((*target, true)), None]),
-            Command::Barrier(_) | Command::Mark(_) => (&[][..], [None; 2]),
-        };
-        bindings.iter().map(|bound| (bound.place, bound.writes)).chain(own.into_iter().flatten())
+            Command::Copy { source, target, region } => {
+                visit(Place::spanning(*source, region.source_span()), false)
+                    .or_else(|| visit(Place::written_by(*target, region), true))
+            }
+            Command::Fill { target, .. } => visit(*target, true),
+            Command::Barrier(_) | Command::Mark(_) => None,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn each_access(&self, command: &Command, mut visit: impl FnMut(Place, bool)) {
+        self.find_access(command, |place, writes| {
+            visit(place, writes);
+            None::<()>
+        });
     }
 
     /// Appends a command. The arguments are a dispatch's.

@@ -120,7 +120,8 @@ impl CudaProgress {
     ) -> Result<Turn> {
         let mut state = self.state.lock();
         let (stream, capturing) = (state.stream, is_capturing(current, state.stream)?);
-        if !capturing && (state.capturing || stream == PER_THREAD_STREAM) {
+        // The application may have destroyed its stream, and got the same handle for a new one.
+        if !capturing && (state.capturing || !DEFAULT_STREAMS.contains(&stream)) {
             self.cover(&mut state, current)?;
             state.follow(current, stream)?;
         }

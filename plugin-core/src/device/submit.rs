@@ -23,11 +23,10 @@ impl<B: Backend> Device<B> {
     }
 
     fn submit_full(&self, state: &mut State<B>) {
-        if state.schedule.recorded().is_multiple_of(COMMANDS_PER_POLL) && !state.schedule.has_room()
-        {
-            self.poll(state);
-        }
         if !state.schedule.has_room() {
+            if state.schedule.recorded().is_multiple_of(COMMANDS_PER_POLL) {
+                self.poll(state);
+            }
             return;
         }
         // Recording costs the driver as much as all the rest of a launch, so a stream of new

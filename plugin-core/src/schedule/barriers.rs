@@ -40,9 +40,8 @@ impl Barriers {
             command @ Command::Barrier(_) if batch.commands.last() == Some(command) => return,
             Command::Barrier(_) => self.hazards.clear(),
             command => {
-                let accesses = from.accesses(command);
                 let hazard =
-                    accesses.clone().find_map(|(at, writes)| self.hazards.conflict(at, writes));
+                    from.find_access(command, |at, writes| self.hazards.conflict(at, writes));
                 let shared = (traits.shared || self.after_shared).then_some(Reason::Shared);
                 if let Some(reason) = shared.or(hazard).or(traits.timed.then_some(Reason::Timing)) {
                     batch.commands.push(Command::Barrier(reason));
@@ -50,7 +49,7 @@ impl Barriers {
                 }
                 self.after_shared = traits.shared;
                 self.shares |= traits.shared;
-                accesses.for_each(|(place, writes)| {
+                from.each_access(command, |place, writes| {
                     self.hazards.note(place, writes);
                     self.writes_host |=
                         writes && (self.host_reads_buffers || place.memory.kind.is_on_host());

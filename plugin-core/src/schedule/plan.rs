@@ -4,7 +4,7 @@ use super::estimates::{COMMAND_COST, Readiness, Work};
 use super::flights::Flight;
 use super::window::Traits;
 use super::{Access, Goal, Schedule};
-use crate::command::{Batch, Cause, Command, Level, PipelineId, Ticket};
+use crate::command::{Batch, Cause, Command, Level, PipelineId, Place, Ticket};
 use std::sync::Arc;
 
 // The first batch after a pause is small, so that the device starts at once. Each next one is
@@ -160,13 +160,12 @@ impl Schedule {
         self.needed.clear();
         self.picked.retain(|&index| {
             let command = &commands.commands[index];
-            let mut accesses = commands.accesses(command);
             let is_needed = access.follows(commands, command)
-                || accesses.any(|(place, writes)| self.needed.conflict(place, writes).is_some());
+                || commands
+                    .find_access(command, |at, writes| self.needed.conflict(at, writes))
+                    .is_some();
             if is_needed {
-                commands
-                    .accesses(command)
-                    .for_each(|(place, writes)| self.needed.note(place, writes));
+                commands.each_access(command, |at, writes| self.needed.note(at, writes));
                 time += self.estimates.time(Work::of(command));
             }
             is_needed
@@ -309,7 +308,9 @@ fn at_worst(flight: &Flight) -> f64 {
 
 impl Access {
     fn follows(&self, batch: &Batch, command: &Command) -> bool {
-        let mut accesses = batch.accesses(command);
-        accesses.any(|(place, writes)| (writes || self.writes) && place.overlaps(&self.place))
+        let conflicts = |place: Place, writes| {
+            ((writes || self.writes) && place.overlaps(&self.place)).then_some(())
+        };
+        batch.find_access(command, conflicts).is_some()
     }
 }
