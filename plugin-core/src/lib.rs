@@ -9,6 +9,7 @@
 //! Only the C ABI is stable. This API may change in any release.
 
 mod backend;
+mod callback;
 mod command;
 mod command_log;
 mod context;
@@ -22,6 +23,7 @@ mod faults;
 mod handles;
 mod host_copy;
 mod kernels;
+mod log;
 mod memory;
 mod module;
 mod observers;

@@ -121,7 +121,7 @@ impl<D: Driver> Module<D> {
         *started = None;
         process::set_driver_started(false);
         tracing::info!("the module stopped");
-        crate::export::log::disconnect();
+        crate::log::disconnect();
     }
 
     fn with_started<T>(&self, work: impl FnOnce(&mut Started<D>) -> Result<T>) -> Result<T> {

@@ -2,12 +2,12 @@
 
 mod entries;
 mod extensions;
-pub(crate) mod log;
 
 use crate::abi::{self, MaarError, MaarPlugin, MaarStatus};
+use crate::callback::{Context, c_text};
 pub use crate::module::Module;
-use crate::{Driver, Error, Result};
-use std::ffi::{CStr, CString};
+use crate::{Driver, Error, Result, log};
+use std::ffi::CStr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// Makes a library a plugin: `export_plugin!(MyDriver, c"name")`.
@@ -83,23 +83,4 @@ fn watch_exit<P: Plugin>() {
         _ = catch_unwind(|| P::module().exit());
     }
     crate::process::at_exit(|| _ = catch_unwind(|| P::module().drain()), stop::<P>);
-}
-
-fn c_text(text: &str) -> CString {
-    CString::new(text.replace('\0', " ")).unwrap_or_default()
-}
-
-/// A callback's context, which the ABI lets any thread pass back.
-#[derive(Clone, Copy)]
-struct Context(*mut std::ffi::c_void);
-
-// SAFETY: the plugin never looks behind it.
-unsafe impl Send for Context {}
-// SAFETY: as above.
-unsafe impl Sync for Context {}
-
-impl Context {
-    fn get(self) -> *mut std::ffi::c_void {
-        self.0
-    }
 }

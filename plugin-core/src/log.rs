@@ -1,7 +1,7 @@
 //! Forwards this plugin's own copy of `tracing` to the host's log callback.
 
-use super::{Context, c_text};
 use crate::abi::{self, MaarModuleDesc};
+use crate::callback::{Context, c_text};
 use parking_lot::RwLock;
 use std::ffi::{c_char, c_void};
 use std::fmt::Write;
@@ -12,7 +12,7 @@ type Callback = unsafe extern "C" fn(*mut c_void, u32, *const c_char);
 
 static SINK: RwLock<Option<(Callback, Context, u32)>> = RwLock::new(None);
 
-pub(super) fn install() {
+pub(crate) fn install() {
     _ = tracing::subscriber::set_global_default(Forwarder);
     // The default hook prints. An entry reports its panic, and this covers our own threads.
     std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
@@ -20,7 +20,7 @@ pub(super) fn install() {
 
 /// # Safety
 /// The callback and its context are valid until `disconnect`.
-pub(super) unsafe fn connect(desc: &MaarModuleDesc) {
+pub(crate) unsafe fn connect(desc: &MaarModuleDesc) {
     *SINK.write() = desc.log.map(|log| (log, Context(desc.log_context), desc.log_level));
 }
 
