@@ -70,17 +70,29 @@ fn work_starts_when_the_host_stops_calling() {
     }
 }
 
+/// A call that clears a backlog makes many driver calls, and gets further with each try.
+fn until_it_works<T>(mut call: impl FnMut() -> maar_host::Result<T>) -> T {
+    let is_injected = |error: &maar_host::Error| error.message.contains("injected");
+    (0..1000)
+        .map(|_| call())
+        .find(|outcome| !outcome.as_ref().is_err_and(is_injected))
+        .unwrap()
+        .unwrap()
+}
+
 #[test]
 fn a_stream_that_another_thread_submits_keeps_its_order_through_faults() {
     for every in ["0", "7"] {
         let device = open("null", &[("fault_every", every)]);
-        let buffer = again(|| device.allocate(4 * 20_000));
-        again(|| device.write(&bytes_of([42]), buffer, &whole(4)));
+        let buffer = until_it_works(|| device.allocate(4 * 20_000));
+        until_it_works(|| device.write(&bytes_of([42]), buffer, &whole(4)));
         for i in 1..20_000 {
-            again(|| device.copy(buffer, buffer, &Region::contiguous(4 * (i - 1), 4 * i, 4)));
+            until_it_works(|| {
+                device.copy(buffer, buffer, &Region::contiguous(4 * (i - 1), 4 * i, 4))
+            });
         }
         let mut words = vec![0; 4 * 20_000];
-        again(|| device.read(buffer, &mut words, &whole(4 * 20_000)));
+        until_it_works(|| device.read(buffer, &mut words, &whole(4 * 20_000)));
         assert!(words == bytes_of([42]).repeat(20_000));
         assert_eq!(counter(&device, "copy_regions"), counter(&device, "copies"));
         assert!(counter(&device, "background_submits") > 0);
