@@ -106,6 +106,9 @@ pub(crate) fn on_lavapipe(stages: &[OsString]) -> Result<()> {
     if wanted("rust") {
         report.step("Rust tests", || {
             let mut tests = with_lavapipe(cargo("test --locked --workspace --no-fail-fast"))?;
+            // Debian's validation layer keeps all devices in one map with no lock, so a test that
+            // opens one could crash another's call.
+            tests.env("RUST_TEST_THREADS", "1");
             run_validated(setup::activate(&mut tests))
         });
     }
