@@ -79,6 +79,10 @@ impl Reports {
 
     /// A failure that came after its launches had returned.
     pub(crate) fn post(&mut self, error: &Error, launchers: Launchers) {
+        // A build may fail before its first launch is recorded, which then builds it again itself.
+        if launchers.0.is_empty() {
+            return;
+        }
         let hearers = launchers.0.into_iter().map(Some).chain([None]);
         self.untold.extend(hearers.map(|thread| (thread, error.clone())));
     }

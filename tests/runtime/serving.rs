@@ -90,6 +90,8 @@ fn a_build_that_fails_late_is_named_by_the_next_wait() {
     let (buffer, adds) =
         (device.allocate_zeroed(4).unwrap(), [(); 2].map(|()| Add::new(&device).unwrap()));
     adds[0].run(&device, buffer, buffer, 1, 1).unwrap();
+    // With nothing left to plan, no other thread notices the failure before the next launch is in.
+    device.flush().unwrap();
     let error =
         adds[1].run(&device, buffer, buffer, 1, 10).and_then(|()| device.sync()).unwrap_err();
     assert!(error.message.contains("\"main\"") && error.message.contains("injected"), "{error}");
