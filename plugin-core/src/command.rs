@@ -27,7 +27,7 @@ pub enum MemoryKind {
 }
 
 impl MemoryKind {
-    pub fn is_on_host(self) -> bool {
+    pub(crate) fn is_on_host(self) -> bool {
         !matches!(self, Self::Device | Self::Wrapped)
     }
 }
@@ -37,6 +37,11 @@ impl MemoryKind {
 pub struct MemoryId {
     pub kind: MemoryKind,
     pub(crate) index: u32,
+}
+
+/// Whether a copy between these goes to or from the host.
+pub fn crosses_bus(source: MemoryId, target: MemoryId) -> bool {
+    source.kind.is_on_host() || target.kind.is_on_host()
 }
 
 impl fmt::Display for MemoryId {

@@ -42,6 +42,7 @@ pub use backend::{
 };
 pub use command::{
     Batch, Bound, Command, Dispatch, MemoryId, MemoryKind, PipelineId, Place, Reason, Ticket,
+    crosses_bus,
 };
 pub use description::{Description, Limits};
 pub use error::{Error, Result};

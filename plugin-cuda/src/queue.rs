@@ -259,10 +259,6 @@ pub(crate) fn uncapturable() -> Error {
     Error::Unsupported(text.into())
 }
 
-fn crosses_bus(source: MemoryId, target: MemoryId) -> bool {
-    source.kind.is_on_host() || target.kind.is_on_host()
-}
-
 /// For a failure after which the device's progress can't be known.
 fn lost(error: Error) -> Error {
     Error::DeviceLost(error.to_string())

@@ -102,16 +102,12 @@ impl<B: Backend> Device<B> {
     pub(super) fn shorten_backlog(&self, mut state: Locked<B>) -> Result<()> {
         let before = state.schedule.retired();
         self.poll(&mut state);
+        if state.schedule.retired() != before {
+            return self.feed(&mut state, Goal::Full, false, Cause::Full).map(drop);
+        }
         let all = Goal::Level(state.schedule.top());
-        let has_progressed = state.schedule.retired() != before;
-        let pause = self.feed(
-            &mut state,
-            if has_progressed { Goal::Full } else { all },
-            false,
-            Cause::Full,
-        )?;
+        let pause = self.feed(&mut state, all, false, Cause::Full)?;
         match state.schedule.in_flight().front().map(|oldest| oldest.ticket) {
-            _ if has_progressed => Ok(()),
             Some(oldest) => self.wait_for(state, oldest, None).map(drop),
             None => self.sit_out(state, pause, None).map(drop),
         }

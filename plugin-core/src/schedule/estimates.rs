@@ -3,7 +3,7 @@
 //! A command's *cost* is rough nanoseconds on a fast GPU, from its size alone. Its *time* is that
 //! cost at the rate which was measured for its pipeline.
 
-use crate::command::{Command, Dispatch, PipelineId};
+use crate::command::{Command, Dispatch, PipelineId, crosses_bus};
 
 pub(super) const COMMAND_COST: u64 = 2_000;
 const THREADS_PER_NS: u64 = 100;
@@ -36,7 +36,7 @@ impl Work {
         let (kind, cost) = match command {
             Command::Dispatch(dispatch) => return Self::of_dispatch(dispatch),
             Command::Copy { source, target, region } => {
-                let across = source.kind.is_on_host() || target.kind.is_on_host();
+                let across = crosses_bus(*source, *target);
                 (if across { ACROSS_BUS } else { ON_DEVICE }, region.bytes() / BYTES_PER_NS)
             }
             Command::Fill { target, .. } => (ON_DEVICE, target.bytes() / BYTES_PER_NS),
