@@ -11,6 +11,7 @@ const HOW_TO_GET_A_DRIVER: &str = "Install your GPU's Vulkan driver, or Mesa's (
 
 pub(crate) struct Instance {
     pub(crate) raw: ash::Instance,
+    pub(crate) find_entry: vk::PFN_vkGetInstanceProcAddr,
     /// The newest Vulkan that its devices may use.
     pub(crate) version: u32,
     /// Whether objects can be named for RenderDoc and Nsight.
@@ -85,18 +86,19 @@ impl Instance {
                 _ => driver_error("vkCreateInstance", result),
             },
         )?;
-        Ok(Self { raw, version, debug_names, device_extensions, owned: Some(callbacks) })
+        let (find_entry, owned) = (entry.static_fn().get_instance_proc_addr, Some(callbacks));
+        Ok(Self { raw, find_entry, version, debug_names, device_extensions, owned })
     }
 
     /// # Safety
     /// `handle` is an instance of Vulkan 1.1 or newer, and outlives the result.
     pub(crate) unsafe fn borrow(handle: u64, settings: &Settings) -> Result<Self> {
+        let entry = load(settings)?;
         // SAFETY: the caller's promise.
-        let raw = unsafe {
-            ash::Instance::load(load(settings)?.static_fn(), vk::Instance::from_raw(handle))
-        };
+        let raw = unsafe { ash::Instance::load(entry.static_fn(), vk::Instance::from_raw(handle)) };
         Ok(Self {
             raw,
+            find_entry: entry.static_fn().get_instance_proc_addr,
             version: newest(settings)?,
             debug_names: false,
             device_extensions: Vec::new(),

@@ -112,6 +112,7 @@ impl Capabilities {
                 ("max_uniform_bytes", limits.max_uniform_buffer_range.to_string()),
                 ("subgroup_size", self.subgroup.0.to_string()),
                 ("subgroup_operations", self.subgroup.1.as_raw().to_string()),
+                ("cooperative_matrices", self.matrix_shapes.join(",")),
             ],
         }
     }

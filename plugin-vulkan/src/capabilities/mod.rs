@@ -1,6 +1,7 @@
 //! What a physical device offers, and which of it the plugin uses.
 
 mod describe;
+mod matrices;
 mod translation;
 
 use crate::instance::{Instance, no_driver};
@@ -74,6 +75,7 @@ pub(crate) struct Capabilities {
     subgroup: (u32, vk::SubgroupFeatureFlags),
     subgroup_sizes: vk::PhysicalDeviceSubgroupSizeControlProperties<'static>,
     float_controls: vk::PhysicalDeviceFloatControlsProperties<'static>,
+    matrix_shapes: Vec<String>,
     driver: (String, String),
     pub(crate) uuid: [u8; 16],
     pub(crate) driver_uuid: [u8; 16],
@@ -150,6 +152,7 @@ impl Capabilities {
             subgroup: Default::default(),
             subgroup_sizes: Default::default(),
             float_controls: Default::default(),
+            matrix_shapes: Vec::new(),
             driver: Default::default(),
             uuid: [0; 16],
             driver_uuid: [0; 16],
@@ -159,6 +162,10 @@ impl Capabilities {
         }
         this.query_properties(raw);
         this.query_features(raw);
+        if this.features.matrices.cooperative_matrix != 0 {
+            // SAFETY: the caller's promise, and the feature is there.
+            this.matrix_shapes = unsafe { matrices::query(instance, physical) };
+        }
         this.choose_paths(settings, adopted)?;
         Ok(Some(this))
     }
