@@ -1,11 +1,12 @@
 // The three TVM classes that only C++ can derive from, each forwarding to the Rust adapter.
 //
-// It links to nothing of TVM's or Maar's: TVM's libraries are global by the time it is loaded, and
-// the adapter arrives as a table. So one build serves every TVM whose classes have this layout.
+// It names no library: TVM's and Maar's are global by the time it is loaded. So one build serves
+// every TVM whose classes have this layout. It registers itself as it loads.
 
 #include <tvm/ffi/container/array.h>
 #include <tvm/ffi/container/map.h>
 #include <tvm/ffi/container/tensor.h>
+#include <tvm/ffi/extra/c_env_api.h>
 #include <tvm/ffi/extra/module.h>
 #include <tvm/ffi/function.h>
 #include <tvm/runtime/device_api.h>
@@ -14,28 +15,41 @@
 #include <tvm/runtime/timer.h>
 
 #include <cstdint>
+#include <cstdio>
+#include <sstream>
 #include <string>
+
+// `Tvm` in src/ffi.rs.
+struct MaarTvmFunctions {
+  decltype(TVMFFIErrorSetRaisedFromCStr)* raise;
+  decltype(TVMFFIStringFromByteArray)* new_string;
+  decltype(TVMFFIBytesFromByteArray)* new_bytes;
+  decltype(TVMFFIEnvGetStream)* current_stream;
+};
 
 // `Calls` in src/calls.rs. An entry that returns nonzero has raised a TVM error.
 struct MaarTvmCalls {
-  void (*connect)(decltype(TVMFFIErrorSetRaisedFromCStr)*, decltype(TVMFFIStringFromByteArray)*,
-                  decltype(TVMFFIBytesFromByteArray)*);
-  int (*set_device)(int device);
-  int (*attribute)(int device, int kind, tvm::ffi::Any* value);
-  int (*target_property)(int device, const char* name, tvm::ffi::Any* value);
-  int (*allocate)(int device, size_t bytes, void** buffer);
-  void (*free)(int device, void* buffer);
-  int (*copy)(const DLTensor* from, const DLTensor* to, size_t bytes);
-  int (*sync)(int device);
-  int (*mark)(int device, uint64_t* mark);
-  int (*mark_time)(int device, uint64_t mark, uint64_t* time_ns);
-  int (*translate)(TVMFFIByteArray webgpu_module, tvm::ffi::Any* vulkan_module);
-  int (*load_module)(TVMFFIByteArray bytes, void** module);
+  void (*connect)(MaarTvmFunctions);
+  int (*wants_cuda)(bool* answer);
+  int (*set_device)(DLDevice device);
+  int (*attribute)(DLDevice device, int kind, tvm::ffi::Any* value);
+  int (*target_property)(DLDevice device, const char* name, tvm::ffi::Any* value);
+  int (*allocate)(DLDevice device, size_t bytes, void** data);
+  void (*free)(DLDevice device, void* data);
+  int (*copy)(DLDeviceType api, const DLTensor* from, const DLTensor* to, size_t bytes);
+  int (*sync)(DLDevice device);
+  int (*mark)(DLDevice device, uint64_t* mark);
+  int (*mark_time)(DLDevice device, uint64_t mark, uint64_t* time_ns);
+  int (*compile)(TVMFFIByteArray request, tvm::ffi::Any* vulkan_module);
+  int (*load_module)(DLDeviceType api, TVMFFIByteArray bytes, void** module);
+  int (*module_text)(void* module, tvm::ffi::Any* text);
   void (*drop_module)(void* module);
   int (*get_function)(void* module, TVMFFIByteArray name, void** function);
   TVMFFISafeCallType launch;
   void (*drop_function)(void* function);
 };
+
+extern "C" const MaarTvmCalls* maar_private_tvm_calls();
 
 namespace {
 
@@ -51,34 +65,47 @@ void Check(int status) { TVM_FFI_CHECK_SAFE_CALL(status); }
 // every allocation comes from its pool.
 class Api final : public tvm::runtime::DeviceAPI {
  public:
-  void SetDevice(Device dev) final { Check(maar->set_device(dev.device_id)); }
+  explicit Api(DLDeviceType type) : type_(type) {}
+  void SetDevice(Device dev) final { Check(maar->set_device(Own(dev))); }
   void GetAttr(Device dev, tvm::runtime::DeviceAttrKind kind, Any* value) final {
     *value = nullptr;
-    Check(maar->attribute(dev.device_id, kind, value));
+    Check(maar->attribute(Own(dev), kind, value));
   }
   void GetTargetProperty(Device dev, const std::string& name, Any* value) final {
     *value = nullptr;
-    Check(maar->target_property(dev.device_id, name.c_str(), value));
+    if (type_ != kDLVulkan) return;
+    Check(maar->target_property(Own(dev), name.c_str(), value));
+    if (name != "mattr" || *value == nullptr) return;
+    Array<String> items;
+    std::istringstream list(value->cast<std::string>());
+    for (std::string item; std::getline(list, item, ',');) items.push_back(item);
+    *value = items;
   }
   void* AllocDataSpace(Device dev, size_t bytes, size_t, DLDataType) final {
-    void* buffer;
-    Check(maar->allocate(dev.device_id, bytes, &buffer));
-    return buffer;
+    void* data;
+    Check(maar->allocate(Own(dev), bytes, &data));
+    return data;
   }
-  void FreeDataSpace(Device dev, void* buffer) final { maar->free(dev.device_id, buffer); }
+  void FreeDataSpace(Device dev, void* data) final { maar->free(Own(dev), data); }
   void CopyDataFromTo(DLTensor* from, DLTensor* to, TVMStreamHandle) final {
     size_t bytes = tvm::ffi::GetDataSize(*from);
     if (bytes != tvm::ffi::GetDataSize(*to) || !IsContiguous(*from) || !IsContiguous(*to)) {
       TVM_FFI_THROW(ValueError) << "maar: a copy needs two contiguous tensors of one size";
     }
-    Check(maar->copy(from, to, bytes));
+    Check(maar->copy(type_, from, to, bytes));
   }
-  void StreamSync(Device dev, TVMStreamHandle) final { Check(maar->sync(dev.device_id)); }
+  void StreamSync(Device dev, TVMStreamHandle) final { Check(maar->sync(Own(dev))); }
+  bool SupportsDevicePointerArithmeticsOnHost() final { return type_ == kDLCUDA; }
+
+ private:
+  Device Own(Device dev) const { return {type_, dev.device_id}; }
+
+  DLDeviceType type_;
 };
 
 class Timer final : public tvm::runtime::TimerNode {
  public:
-  explicit Timer(Device dev) : device_(dev.device_id) {}
+  explicit Timer(Device dev) : device_(dev) {}
   void Start() final { Check(maar->mark(device_, &start_)); }
   void Stop() final { Check(maar->mark(device_, &stop_)); }
   int64_t SyncAndGetElapsedNanos() final {
@@ -90,21 +117,27 @@ class Timer final : public tvm::runtime::TimerNode {
   TVM_FFI_DECLARE_OBJECT_INFO_FINAL("maar.Timer", Timer, tvm::runtime::TimerNode);
 
  private:
-  int device_;
+  Device device_;
   uint64_t start_ = 0, stop_ = 0;
 };
 
-class VulkanModule final : public ModuleObj {
+class Kernels final : public ModuleObj {
  public:
-  VulkanModule(Bytes bytes, Sources sources) : bytes_(bytes), sources_(sources) {
-    Check(maar->load_module({bytes_.data(), bytes_.size()}, &module_));
+  Kernels(DLDeviceType type, Bytes bytes, Sources sources)
+      : type_(type), bytes_(bytes), sources_(sources) {
+    Check(maar->load_module(type, {bytes_.data(), bytes_.size()}, &module_));
   }
-  ~VulkanModule() { maar->drop_module(module_); }
-  const char* kind() const final { return "vulkan"; }
+  ~Kernels() { maar->drop_module(module_); }
+  const char* kind() const final { return type_ == kDLCUDA ? "cuda" : "vulkan"; }
   int GetPropertyMask() const final { return Module::kBinarySerializable | Module::kRunnable; }
   Bytes SaveToBytes() const final { return bytes_; }
   String InspectSource(const String& format) const final {
-    return sources_.Get(format).value_or(format.empty() ? sources_.Get("spv").value_or("") : "");
+    const bool is_cuda = type_ == kDLCUDA;
+    if (auto kept = sources_.Get(format.empty() ? is_cuda ? "cuda" : "spv" : format)) return *kept;
+    if (!format.empty() && format != (is_cuda ? "ptx" : "spv")) return "";
+    Any text;
+    Check(maar->module_text(module_, &text));
+    return text.cast<String>();
   }
   Optional<Function> GetFunction(const String& name) final {
     void* function;
@@ -114,13 +147,14 @@ class VulkanModule final : public ModuleObj {
   }
 
  private:
+  DLDeviceType type_;
   Bytes bytes_;
   Sources sources_;
   void* module_;
 };
 
-Module Load(Bytes bytes, Sources sources) {
-  return Module(make_object<VulkanModule>(bytes, sources));
+Module Load(DLDeviceType type, Bytes bytes, Sources sources = {}) {
+  return Module(make_object<Kernels>(type, bytes, sources));
 }
 
 // TVM keeps the header of this class private, and gives it no reflection.
@@ -163,45 +197,87 @@ struct Writer {
 };
 
 template <typename Body>
-void Define(const char* name, Body body) {
+void Define(const std::string& name, Body body) {
   Function::SetGlobal(name, Function::FromTyped(body), /*override=*/true);
 }
 
-}  // namespace
-
-// Makes Maar TVM's Vulkan runtime. Returns false, with nothing changed, if another is in use.
-extern "C" TVM_FFI_DLL_EXPORT bool maar_tvm_register(const MaarTvmCalls* calls) {
-  maar = calls;
-  maar->connect(TVMFFIErrorSetRaisedFromCStr, TVMFFIStringFromByteArray, TVMFFIBytesFromByteArray);
+// Makes Maar the runtime of one kind of device, unless another is in use.
+Api* Serve(DLDeviceType type, const std::string& name, const char* title) {
   // Never destroyed, because static destructors still free tensors.
-  static Api* api = new Api;
-  auto other = Function::GetGlobal("device_api.vulkan");
-  Define("device_api.vulkan", []() -> void* { return api; });
+  Api* api = new Api(type);
+  auto other = Function::GetGlobal("device_api." + name);
+  Define("device_api." + name, [api]() -> void* { return api; });
   // TVM keeps the first one that it was given.
-  if (tvm::runtime::DeviceAPI::Get({kDLVulkan, 0}) != api) {
-    Function::SetGlobal("device_api.vulkan", *other, /*override=*/true);
-    return false;
+  if (tvm::runtime::DeviceAPI::Get({type, 0}) != api) {
+    Function::SetGlobal("device_api." + name, *other, /*override=*/true);
+    TVM_FFI_THROW(RuntimeError) << "maar: TVM is already using its own " << title << " runtime. "
+                                << "Call maar.install() before the first use of such a device.";
   }
-  Define("device_api.vulkan.get_target_property", [](Device dev, std::string name) {
+  Define("runtime.timer." + name, [type](Device dev) {
+    return tvm::runtime::Timer(make_object<Timer>(Device{type, dev.device_id}));
+  });
+  Define("ffi.Module.load_from_bytes." + name, [type](Bytes bytes) { return Load(type, bytes); });
+  return api;
+}
+
+Api* ServeVulkan() {
+  Api* api = Serve(kDLVulkan, "vulkan", "Vulkan");
+  Define("device_api.vulkan.get_target_property", [api](Device dev, std::string name) {
     Any value;
     api->GetTargetProperty(dev, name, &value);
     return value;
   });
-  Define("runtime.timer.vulkan",
-         [](Device dev) { return tvm::runtime::Timer(make_object<Timer>(dev)); });
-  Define("ffi.Module.load_from_bytes.vulkan", [](Bytes bytes) { return Load(bytes, {}); });
   Define("ffi.Module.create.vulkan", [](Map<String, Bytes> programs, String format,
                                         Map<String, ObjectRef> functions, Sources sources) {
     Writer out;
     out.Put(format), out.All(functions), out.All(programs);
-    return Load(out.bytes, sources);
+    return Load(kDLVulkan, out.bytes, sources);
   });
-  Define("maar.vulkan_from_webgpu", [](Module webgpu) {
-    Bytes bytes = webgpu->SaveToBytes();
-    Any vulkan;
-    Check(maar->translate({bytes.data(), bytes.size()}, &vulkan));
-    String wgsl = webgpu->InspectSource("wgsl");
-    return Load(vulkan.cast<Bytes>(), {{"", wgsl}, {"wgsl", wgsl}});
+  Define("maar.compile_vulkan", [](Bytes request) {
+    Any module;
+    Check(maar->compile({request.data(), request.size()}, &module));
+    return Load(kDLVulkan, module.cast<Bytes>());
   });
-  return true;
+  return api;
+}
+
+Api* ServeCuda() {
+  Api* api = Serve(kDLCUDA, "cuda", "CUDA");
+  Define("ffi.Module.create.cuda",
+         [](Bytes code, String format, Map<String, ObjectRef> functions, Sources sources) {
+           if (format == "cuda") {
+             String source(code.data(), code.size());
+             sources.Set("cuda", source);
+             code = Function::GetGlobalRequired("maar.compile_ptx")(source).cast<Bytes>();
+             format = "ptx";
+           }
+           Writer out;
+           out.Put(format), out.All(functions), out.Put(code);
+           return Load(kDLCUDA, out.bytes, sources);
+         });
+  return api;
+}
+
+}  // namespace
+
+// Serves what is not yet served. Returns null, or why it failed.
+extern "C" TVM_FFI_DLL_EXPORT const char* maar_tvm_register() try {
+  maar = maar_private_tvm_calls();
+  maar->connect({TVMFFIErrorSetRaisedFromCStr, TVMFFIStringFromByteArray, TVMFFIBytesFromByteArray,
+                 TVMFFIEnvGetStream});
+  bool wants_cuda;
+  Check(maar->wants_cuda(&wants_cuda));
+  static Api *vulkan, *cuda;
+  if (!vulkan) vulkan = ServeVulkan();
+  if (!cuda && wants_cuda) cuda = ServeCuda();
+  return nullptr;
+} catch (const Error& error) {
+  static std::string failure;
+  return (failure = error.message()).c_str();
+}
+
+// Python calls again, and raises the failure. A program in C++ can only be told.
+__attribute__((constructor)) static void RegisterAtLoad() {
+  const char* failure = maar_tvm_register();
+  if (failure && !Function::GetGlobal("maar.loaded_by_python")) std::fprintf(stderr, "%s\n", failure);
 }

@@ -10,6 +10,8 @@
 
 #[cfg(feature = "c-api")]
 mod c;
+#[doc(hidden)]
+pub mod cuda_users;
 mod device;
 mod environment;
 mod error;

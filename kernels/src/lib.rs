@@ -14,6 +14,7 @@ pub mod halide;
 pub mod instrument;
 pub mod ptx;
 pub mod spirv;
+pub mod tvm;
 
 pub use error::{Error, ErrorKind, Result};
 pub use features::{Features, Floats};

@@ -1,8 +1,9 @@
-"""Makes Maar TVM's Vulkan runtime, in a program that asked for it."""
+"""Makes Maar TVM's runtime, in a program that asked for it."""
 
 from __future__ import annotations
 
 import ctypes
+import functools
 import importlib.abc
 import importlib.util
 import os
@@ -39,38 +40,44 @@ def _attach() -> None:
     global _attached
     if _WATCHER in sys.meta_path:
         sys.meta_path.remove(_WATCHER)
-    if _attached:
-        return
     import tvm
 
-    calls = library().maar_private_tvm_calls
-    calls.restype = ctypes.c_void_p
+    if not _attached:
+        tvm.register_global_func("maar.loaded_by_python", lambda: None, override=True)
+        tvm.register_global_func("maar.compile_ptx", _compile_ptx, override=True)
     register = _shim().maar_tvm_register
-    register.restype = ctypes.c_bool
-    if not register(ctypes.c_void_p(calls())):
-        raise Error(
-            "maar: TVM is already using its own Vulkan runtime. "
-            "Call maar.install() before the first use of a Vulkan device."
-        )
-    _attached = True
+    register.restype = ctypes.c_char_p
+    if failure := register():
+        raise Error(failure.decode(errors="replace"))
 
     def has(name: str) -> bool:
         return tvm.get_global_func(name, allow_missing=True) is not None
 
-    if has("target.build.webgpu") and not has("target.build.vulkan"):
+    _attached = True
+    # Only TVM's compiler has the first.
+    if has("target.Build") and not has("target.build.vulkan"):
         from maar import _tvm_build
 
         _tvm_build.register()
 
 
+def _compile_ptx(source: str) -> bytes:
+    """TVM's own callback makes machine code, which the CUDA plugin doesn't take."""
+    from tvm.support import nvcc
+
+    compiler = os.environ.get("TVM_CUDA_COMPILE_MODE", "nvrtc").lower()
+    return bytes(nvcc.compile_cuda(source, target_format="ptx", compiler=compiler))
+
+
+@functools.cache
 def _shim() -> ctypes.CDLL:
     from maar import _tvm_shim
 
+    source = library().maar_private_tvm_shim_source
+    source.restype = ctypes.c_char_p
     shipped = folder() / "libmaar_tvm.so"
     if shipped.exists() and _tvm_shim.shipped_build_fits():
         return ctypes.CDLL(str(shipped))
-    source = library().maar_private_tvm_shim_source
-    source.restype = ctypes.c_char_p
     try:
         return ctypes.CDLL(str(_tvm_shim.cached_shim(source())))
     except RuntimeError as error:

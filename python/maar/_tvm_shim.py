@@ -71,11 +71,19 @@ def compile_shim(source: bytes, library: Path) -> None:
                 f"maar: {compiler!r} could not compile the shim for this TVM:\n"
                 + result.stderr.decode(errors="replace")[:4000]
             )
+        # The loader ignores what follows a library, and crashes on one that is cut short.
+        content = output.read_bytes()
+        output.write_bytes(content + hashlib.sha256(content).digest())
         output.replace(library)
 
 
+def _is_whole(library: Path) -> bool:
+    content = library.read_bytes() if library.is_file() else b""
+    return hashlib.sha256(content[:-32]).digest() == content[-32:]
+
+
 def cached_shim(source: bytes) -> Path:
-    """The shim for this TVM, compiled if the user's cache lacks it."""
+    """The shim for this TVM, compiled if the user's cache lacks it or has it damaged."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "maar")
     key = hashlib.sha256(source + os.uname().machine.encode())
     for folder in _include_folders():
@@ -84,7 +92,7 @@ def cached_shim(source: bytes) -> Path:
             key.update(header.read_bytes())
     library = Path(os.environ.get("MAAR_CACHE_DIR") or cache, "tvm", f"{key.hexdigest()[:16]}.so")
     try:
-        if not library.exists():
+        if not _is_whole(library):
             compile_shim(source, library)
     except OSError as error:
         raise RuntimeError(

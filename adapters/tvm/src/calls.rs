@@ -1,47 +1,60 @@
 //! The table that the shim calls. The shim passes valid pointers, and places for results that
 //! hold nothing yet.
 
-use crate::error::Result;
-use crate::ffi::{Any, ByteArray, Constructor, Raise, TVM, Tensor, Tvm, guarded};
-use crate::kernel::Kernel;
-use crate::{copy, devices, format, properties, wgsl};
+use crate::devices::{Api, Which};
+use crate::error::{Error, Result};
+use crate::ffi::{Any, ByteArray, TVM, Tensor, Tvm, Value, guarded};
+use crate::kernel::Code;
+use crate::{compile, copy, cuda, format, properties, vulkan};
 use maar_host::Buffer;
-use std::collections::HashMap;
+use maar_host::abi::MAAR_FORMAT_PTX;
+use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_int};
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 type Out<'a, T> = &'a mut MaybeUninit<T>;
 
+enum Kernel {
+    Vulkan(Box<vulkan::Kernel>),
+    Cuda(cuda::Kernel),
+}
+
 /// A function that TVM took from a module may outlive it.
-struct Module(HashMap<Vec<u8>, Arc<Kernel>>);
+struct Module {
+    kernels: BTreeMap<Vec<u8>, Arc<Kernel>>,
+    ptx: Option<Arc<Code>>,
+}
 
 /// `MaarTvmCalls` in `shim.cc`.
 #[repr(C)]
 struct Calls {
-    connect: extern "C" fn(Raise, Constructor, Constructor),
-    set_device: extern "C" fn(i32) -> c_int,
-    attribute: extern "C" fn(i32, i32, Out<Any>) -> c_int,
-    target_property: unsafe extern "C" fn(i32, *const c_char, Out<Any>) -> c_int,
-    allocate: extern "C" fn(i32, usize, Out<Buffer>) -> c_int,
-    free: extern "C" fn(i32, Buffer),
-    copy: unsafe extern "C" fn(&Tensor, &Tensor, usize) -> c_int,
-    sync: extern "C" fn(i32) -> c_int,
-    mark: extern "C" fn(i32, Out<u64>) -> c_int,
-    mark_time: extern "C" fn(i32, u64, Out<u64>) -> c_int,
-    translate: unsafe extern "C" fn(ByteArray, Out<Any>) -> c_int,
-    load_module: unsafe extern "C" fn(ByteArray, Out<Box<Module>>) -> c_int,
+    connect: extern "C" fn(Tvm),
+    wants_cuda: extern "C" fn(Out<bool>) -> c_int,
+    set_device: extern "C" fn(Which) -> c_int,
+    attribute: extern "C" fn(Which, i32, Out<Any>) -> c_int,
+    target_property: unsafe extern "C" fn(Which, *const c_char, Out<Any>) -> c_int,
+    allocate: extern "C" fn(Which, usize, Out<u64>) -> c_int,
+    free: extern "C" fn(Which, u64),
+    copy: unsafe extern "C" fn(Api, &Tensor, &Tensor, usize) -> c_int,
+    sync: extern "C" fn(Which) -> c_int,
+    mark: extern "C" fn(Which, Out<u64>) -> c_int,
+    mark_time: extern "C" fn(Which, u64, Out<u64>) -> c_int,
+    compile: unsafe extern "C" fn(ByteArray, Out<Any>) -> c_int,
+    load_module: unsafe extern "C" fn(Api, ByteArray, Out<Box<Module>>) -> c_int,
+    module_text: extern "C" fn(&Module, Out<Any>) -> c_int,
     drop_module: extern "C" fn(Box<Module>),
     get_function: unsafe extern "C" fn(&Module, ByteArray, Out<*const Kernel>) -> c_int,
     launch: unsafe extern "C" fn(&Kernel, *const Any, i32, *mut Any) -> c_int,
     drop_function: unsafe extern "C" fn(*const Kernel),
 }
 
-/// For `maar._tvm` alone, which passes it to the shim.
+/// For the shim alone.
 #[unsafe(no_mangle)]
 extern "C" fn maar_private_tvm_calls() -> &'static Calls {
     &Calls {
         connect,
+        wants_cuda,
         set_device,
         attribute,
         target_property,
@@ -51,8 +64,9 @@ extern "C" fn maar_private_tvm_calls() -> &'static Calls {
         sync,
         mark,
         mark_time,
-        translate,
+        compile,
         load_module,
+        module_text,
         drop_module,
         get_function,
         launch,
@@ -77,67 +91,116 @@ unsafe fn slice<'a, T>(data: *const T, count: usize) -> &'a [T] {
     if count == 0 { &[] } else { unsafe { std::slice::from_raw_parts(data, count) } }
 }
 
-extern "C" fn connect(raise: Raise, new_string: Constructor, new_bytes: Constructor) {
-    TVM.get_or_init(|| Tvm { raise, new_string, new_bytes });
+extern "C" fn connect(tvm: Tvm) {
+    TVM.get_or_init(|| tvm);
 }
 
-extern "C" fn set_device(device: i32) -> c_int {
-    guarded(|| devices::activate(device))
+extern "C" fn wants_cuda(out: Out<bool>) -> c_int {
+    giving(out, || Ok(std::env::var_os("MAAR_TVM_CUDA").is_some_and(|value| value == "1")))
 }
 
-extern "C" fn attribute(device: i32, kind: i32, out: Out<Any>) -> c_int {
-    giving(out, || properties::attribute(device, kind).map(Any::from_value))
+extern "C" fn set_device(which: Which) -> c_int {
+    guarded(|| which.activate())
 }
 
-unsafe extern "C" fn target_property(device: i32, name: *const c_char, out: Out<Any>) -> c_int {
+extern "C" fn attribute(which: Which, kind: i32, out: Out<Any>) -> c_int {
+    giving(out, || properties::attribute(which, kind).map(Any::from_value))
+}
+
+unsafe extern "C" fn target_property(which: Which, name: *const c_char, out: Out<Any>) -> c_int {
     // SAFETY: the shim passes a terminated string.
     let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
-    giving(out, || {
-        Ok(Any::from_value(properties::target_property(&devices::describe(device)?, &name)))
+    giving(out, || Ok(Any::from_value(properties::target_property(&which.describe()?, &name))))
+}
+
+extern "C" fn allocate(which: Which, bytes: usize, out: Out<u64>) -> c_int {
+    giving(out, || match which.api {
+        Api::Cuda => cuda::allocate(which, bytes as u64),
+        Api::Vulkan => which.enter(|open| Ok(open.device.allocate(bytes as u64)?.to_raw())),
     })
 }
 
-extern "C" fn allocate(device: i32, bytes: usize, out: Out<Buffer>) -> c_int {
-    giving(out, || Ok(devices::get(device)?.allocate(bytes as u64)?))
+/// TVM frees in destructors, where an exception would end the process.
+extern "C" fn free(which: Which, data: u64) {
+    let free = || match which.api {
+        Api::Cuda => cuda::free(data),
+        // A device that was lost has taken its tensors with it.
+        Api::Vulkan if which.if_open()?.is_none() => Ok(()),
+        Api::Vulkan => which.enter(|open| Ok(open.device.free(Buffer::from_raw(data))?)),
+    };
+    _ = maar_host::catch(|| {
+        if let Err(error) = maar_host::catch(|| Ok(free())).unwrap_or_else(|panic| Err(panic.into())) {
+            tracing::warn!("a tensor was not freed: {error}");
+        }
+        Ok(())
+    });
 }
 
-extern "C" fn free(device: i32, buffer: Buffer) {
-    // TVM frees in destructors, where an exception would end the process.
-    _ = maar_host::catch(|| Ok(devices::get(device).map(|device| device.free(buffer))));
-}
-
-unsafe extern "C" fn copy(from: &Tensor, to: &Tensor, bytes: usize) -> c_int {
+unsafe extern "C" fn copy(api: Api, from: &Tensor, to: &Tensor, bytes: usize) -> c_int {
     // SAFETY: the shim has checked that both tensors are contiguous and of that size.
-    guarded(|| unsafe { copy::copy(from, to, bytes as u64) })
+    guarded(|| unsafe { copy::copy(api, from, to, bytes as u64) })
 }
 
-extern "C" fn sync(device: i32) -> c_int {
-    guarded(|| devices::sync(device))
+extern "C" fn sync(which: Which) -> c_int {
+    guarded(|| which.sync(which.api == Api::Cuda && cuda::is_shared()))
 }
 
-extern "C" fn mark(device: i32, out: Out<u64>) -> c_int {
-    giving(out, || devices::mark(device))
+extern "C" fn mark(which: Which, out: Out<u64>) -> c_int {
+    giving(out, || which.mark())
 }
 
-extern "C" fn mark_time(device: i32, mark: u64, out: Out<u64>) -> c_int {
-    giving(out, || devices::mark_time(device, mark))
+extern "C" fn mark_time(which: Which, mark: u64, out: Out<u64>) -> c_int {
+    giving(out, || which.mark_time(mark))
 }
 
-unsafe extern "C" fn translate(module: ByteArray, out: Out<Any>) -> c_int {
+unsafe extern "C" fn compile(request: ByteArray, out: Out<Any>) -> c_int {
     // SAFETY: the shim keeps the bytes for this call.
-    let module = unsafe { slice(module.data, module.size) };
-    giving(out, || Ok(Any::from_bytes(&wgsl::translate(module)?)))
+    let request = unsafe { slice(request.data, request.size) };
+    giving(out, || Ok(Any::from_bytes(&compile::compile(request)?)))
 }
 
-unsafe extern "C" fn load_module(bytes: ByteArray, out: Out<Box<Module>>) -> c_int {
+unsafe extern "C" fn load_module(api: Api, bytes: ByteArray, out: Out<Box<Module>>) -> c_int {
     // SAFETY: the shim keeps the bytes for this call.
     let bytes = unsafe { slice(bytes.data, bytes.size) };
+    giving(out, || Ok(Box::new(if api == Api::Cuda { load_cuda(bytes)? } else { load_vulkan(bytes)? })))
+}
+
+fn load_vulkan(bytes: &[u8]) -> Result<Module> {
+    let mut kernels = BTreeMap::new();
+    for shader in format::read_vulkan(bytes)? {
+        let name = shader.function.name.clone().into();
+        kernels.insert(name, Arc::new(Kernel::Vulkan(vulkan::Kernel::new(shader)?.into())));
+    }
+    Ok(Module { kernels, ptx: None })
+}
+
+fn load_cuda(bytes: &[u8]) -> Result<Module> {
+    let (format, functions, code) = format::read_cuda(bytes)?;
+    if format != "ptx" {
+        return Err(Error::Refused(format!(
+            "this CUDA module holds {format}, and Maar runs PTX. Compile it again with \
+             MAAR_TVM_CUDA=1, or run it without."
+        )));
+    }
+    let text = code.split(|&byte| byte == 0).next().unwrap_or_default();
+    let (code, mut kernels) = (Arc::new(Code::new(MAAR_FORMAT_PTX, text.into())), BTreeMap::new());
+    for function in functions {
+        let name = function.name.clone().into();
+        kernels.insert(name, Arc::new(Kernel::Cuda(cuda::Kernel::new(function, &code)?)));
+    }
+    Ok(Module { kernels, ptx: Some(code) })
+}
+
+extern "C" fn module_text(module: &Module, out: Out<Any>) -> c_int {
     giving(out, || {
-        let mut kernels = HashMap::new();
-        for stored in format::read_vulkan(bytes)? {
-            kernels.insert(stored.name.clone().into(), Arc::new(Kernel::new(stored)?));
+        let ptx = module.ptx.iter().map(|code| String::from_utf8_lossy(&code.bytes));
+        let mut text: String = ptx.collect();
+        for kernel in module.kernels.values() {
+            if let Kernel::Vulkan(kernel) = &**kernel {
+                text += &(kernel.disassemble()? + "\n");
+            }
         }
-        Ok(Box::new(Module(kernels)))
+        Ok(Any::from_value(Some(Value::Text(text))))
     })
 }
 
@@ -152,7 +215,7 @@ unsafe extern "C" fn get_function(
 ) -> c_int {
     // SAFETY: the shim keeps the name for this call.
     let name = unsafe { slice(name.data, name.size) };
-    giving(out, || Ok(module.0.get(name).cloned().map_or(std::ptr::null(), Arc::into_raw)))
+    giving(out, || Ok(module.kernels.get(name).cloned().map_or(std::ptr::null(), Arc::into_raw)))
 }
 
 unsafe extern "C" fn launch(
@@ -162,7 +225,11 @@ unsafe extern "C" fn launch(
     _result: *mut Any,
 ) -> c_int {
     // SAFETY: TVM's calling convention.
-    guarded(|| kernel.launch(unsafe { slice(arguments, count.max(0) as usize) }))
+    let arguments = unsafe { slice(arguments, count.max(0) as usize) };
+    guarded(|| match kernel {
+        Kernel::Vulkan(kernel) => kernel.launch(arguments),
+        Kernel::Cuda(kernel) => kernel.launch(arguments),
+    })
 }
 
 unsafe extern "C" fn drop_function(kernel: *const Kernel) {

@@ -1,10 +1,17 @@
 //! What the adapter needs of the stable C ABIs of TVM-FFI and DLPack.
 
+use crate::devices::Which;
 use crate::error::{Error, Result};
 use crate::format::DataType;
-use crate::properties::Value;
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::sync::OnceLock;
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Value {
+    Bool(bool),
+    Number(u64),
+    Text(String),
+}
 
 /// `TVMFFIAny`.
 #[repr(C)]
@@ -75,13 +82,22 @@ pub(crate) type Raise = unsafe extern "C" fn(kind: *const c_char, message: *cons
 pub(crate) type Constructor = unsafe extern "C" fn(*const ByteArray, *mut Any) -> c_int;
 
 /// TVM's functions, which arrive through the shim because `libmaar.so` must load without TVM.
+#[repr(C)]
+#[derive(Clone, Copy)]
 pub(crate) struct Tvm {
     pub raise: Raise,
     pub new_string: Constructor,
     pub new_bytes: Constructor,
+    pub current_stream: extern "C" fn(device_type: i32, index: i32) -> usize,
 }
 
 pub(crate) static TVM: OnceLock<Tvm> = OnceLock::new();
+
+/// 1 is CUDA's other name for that stream.
+#[inline]
+pub(crate) fn uses_default_stream(which: Which) -> bool {
+    TVM.get().is_none_or(|tvm| (tvm.current_stream)(which.api as i32, which.index) <= 1)
+}
 
 /// Runs an entry's body under TVM's convention: 0, or -1 with an error raised on this thread.
 #[inline]

@@ -1,8 +1,8 @@
-//! TVM's serialized Vulkan and WebGPU modules.
+//! TVM's serialized Vulkan and CUDA modules.
 //!
-//! Numbers are little-endian, and each string and list begins with a 64-bit count. A WebGPU module
-//! is a list of named functions, then a list of named programs. A Vulkan module has the name of
-//! its format before them.
+//! Numbers are little-endian, and each string and list begins with a 64-bit count. A module is the
+//! name of its format and a list of named functions. For Vulkan a list of named programs follows,
+//! and for CUDA the code of all.
 
 use crate::error::{Error, Result};
 use std::collections::HashMap;
@@ -21,64 +21,69 @@ impl DataType {
     pub(crate) const UINT: u8 = 1;
     pub(crate) const FLOAT: u8 = 2;
     pub(crate) const HANDLE: u8 = 3;
+    pub(crate) const BOOL: u8 = 6;
 }
 
-/// A kernel as a module stores it.
+/// Added to a kernel's name, it names the program for devices without `int64`. TVM's own runtime
+/// looks only for those of its functions.
+const NARROW: &str = ".int32";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Stored {
+pub(crate) struct Function {
     pub name: String,
-    /// Buffers, then scalars.
     pub arguments: Vec<DataType>,
     /// What each of the integers after the arguments means, such as "blockIdx.x".
     pub launch_tags: Vec<String>,
-    /// SPIR-V in a Vulkan module, and WGSL in a WebGPU one.
+}
+
+/// A kernel of a Vulkan module.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Shader {
+    pub function: Function,
     pub code: Vec<u8>,
+    pub narrow_code: Option<Vec<u8>>,
     /// Whether the scalars are in a uniform buffer, not push constants.
     pub uniform: bool,
 }
 
-pub(crate) fn read_webgpu(bytes: &[u8]) -> Result<Vec<Stored>> {
-    Reader(bytes).kernels()
+pub(crate) fn read_vulkan(bytes: &[u8]) -> Result<Vec<Shader>> {
+    Reader(bytes).shaders().map_err(|cause| Error::Damaged { api: "Vulkan", cause })
 }
 
-pub(crate) fn read_vulkan(bytes: &[u8]) -> Result<Vec<Stored>> {
+/// Gives the name of the format, the functions and the code.
+pub(crate) fn read_cuda(bytes: &[u8]) -> Result<(String, Vec<Function>, &[u8])> {
     let mut reader = Reader(bytes);
-    reader.text()?;
-    let mut kernels = reader.kernels()?;
-    for kernel in &mut kernels {
-        let mut program = Reader(&kernel.code);
-        let flags = u32::from_le_bytes(program.array()?);
-        let words = program.count()?;
-        kernel.code = program.take(words.saturating_mul(4))?.to_vec();
-        kernel.uniform = flags & 1 != 0;
-    }
-    Ok(kernels)
+    let mut parts = || Ok((reader.text()?, reader.list(Reader::function)?, reader.string()?));
+    parts().map_err(|cause| Error::Damaged { api: "CUDA", cause })
 }
 
-pub(crate) fn write_vulkan(kernels: &[Stored]) -> Vec<u8> {
+pub(crate) fn write_vulkan(shaders: &[Shader]) -> Vec<u8> {
     let mut out = Writer(Vec::new());
     out.string(b"vulkan");
-    out.count(kernels.len());
-    for kernel in kernels {
+    out.count(shaders.len());
+    let mut programs = Vec::new();
+    for Shader { function, code, narrow_code, uniform } in shaders {
         // The key, then the name.
-        out.string(kernel.name.as_bytes());
-        out.string(kernel.name.as_bytes());
-        out.count(kernel.arguments.len());
-        for argument in &kernel.arguments {
+        out.string(function.name.as_bytes());
+        out.string(function.name.as_bytes());
+        out.count(function.arguments.len());
+        for argument in &function.arguments {
             out.0.extend([argument.code, argument.bits]);
             out.0.extend(argument.lanes.to_le_bytes());
         }
-        out.count(kernel.launch_tags.len());
-        kernel.launch_tags.iter().for_each(|tag| out.string(tag.as_bytes()));
+        out.count(function.launch_tags.len());
+        function.launch_tags.iter().for_each(|tag| out.string(tag.as_bytes()));
         // Extra tags, which only CUDA has.
         out.count(0);
+        programs.push((function.name.clone(), code, uniform));
+        programs.extend(narrow_code.iter().map(|code| (function.name.clone() + NARROW, code, uniform)));
     }
-    out.count(kernels.len());
-    for kernel in kernels {
-        let mut program = Writer(u32::from(kernel.uniform).to_le_bytes().into());
-        program.count(kernel.code.len() / 4);
-        program.0.extend(&kernel.code);
-        out.string(kernel.name.as_bytes());
+    out.count(programs.len());
+    for (name, code, &uniform) in programs {
+        let mut program = Writer(u32::from(uniform).to_le_bytes().into());
+        program.count(code.len() / 4);
+        program.0.extend(code);
+        out.string(name.as_bytes());
         out.string(&program.0);
     }
     out.0
@@ -97,53 +102,64 @@ impl Writer {
     }
 }
 
+/// The error says what is wrong.
+type Read<T> = Result<T, String>;
+
 struct Reader<'a>(&'a [u8]);
 
 impl<'a> Reader<'a> {
-    fn take(&mut self, count: usize) -> Result<&'a [u8]> {
+    fn take(&mut self, count: usize) -> Read<&'a [u8]> {
         let left = self.0.len();
         self.0
             .split_off(..count)
-            .ok_or_else(|| Error::Damaged(format!("it needs {count} bytes where {left} are left")))
+            .ok_or_else(|| format!("it needs {count} bytes where {left} are left"))
     }
 
-    fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
+    fn array<const N: usize>(&mut self) -> Read<[u8; N]> {
         let mut array = [0; N];
         array.copy_from_slice(self.take(N)?);
         Ok(array)
     }
 
-    fn count(&mut self) -> Result<usize> {
+    fn count(&mut self) -> Read<usize> {
         Ok(usize::try_from(u64::from_le_bytes(self.array()?)).unwrap_or(usize::MAX))
     }
 
-    fn string(&mut self) -> Result<&'a [u8]> {
+    fn string(&mut self) -> Read<&'a [u8]> {
         let count = self.count()?;
         self.take(count)
     }
 
-    fn text(&mut self) -> Result<String> {
+    fn text(&mut self) -> Read<String> {
         String::from_utf8(self.string()?.into())
-            .map_err(|_| Error::Damaged("a name is not UTF-8".into()))
+            .map_err(|_| "a name is not UTF-8".into())
     }
 
     /// The count is only a claim, so memory grows with the items that are really there.
-    fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+    fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Read<T>) -> Read<Vec<T>> {
         (0..self.count()?).map(|_| item(self)).collect()
     }
 
-    fn kernels(&mut self) -> Result<Vec<Stored>> {
-        let mut kernels = self.list(Self::function)?;
-        let programs = self.list(|reader| Ok((reader.text()?, reader.string()?)))?;
+    fn shaders(&mut self) -> Read<Vec<Shader>> {
+        self.text()?;
+        let functions = self.list(Self::function)?;
+        let programs = self.list(|reader| Ok((reader.text()?, Reader(reader.string()?).program()?)))?;
         let mut programs = HashMap::<_, _>::from_iter(programs);
-        for kernel in &mut kernels {
-            let missing = || Error::Damaged(format!("kernel {:?} has no code", kernel.name));
-            kernel.code = programs.remove(&kernel.name).ok_or_else(missing)?.into();
-        }
-        Ok(kernels)
+        let shader = |function: Function| {
+            let missing = || format!("kernel {:?} has no code", function.name);
+            let (code, uniform) = programs.remove(&function.name).ok_or_else(missing)?;
+            let narrow_code = programs.remove(&(function.name.clone() + NARROW)).map(|each| each.0);
+            Ok(Shader { function, code, narrow_code, uniform })
+        };
+        functions.into_iter().map(shader).collect()
     }
 
-    fn function(&mut self) -> Result<Stored> {
+    fn program(&mut self) -> Read<(Vec<u8>, bool)> {
+        let (flags, words) = (u32::from_le_bytes(self.array()?), self.count()?);
+        Ok((self.take(words.saturating_mul(4))?.to_vec(), flags & 1 != 0))
+    }
+
+    fn function(&mut self) -> Read<Function> {
         // TVM finds both the function and its entry point by the key, and ignores the name.
         let name = self.text()?;
         self.string()?;
@@ -152,8 +168,10 @@ impl<'a> Reader<'a> {
             Ok(DataType { code, bits, lanes: u16::from_le_bytes([low, high]) })
         })?;
         let launch_tags = self.list(Self::text)?;
-        self.list(Self::array::<4>)?;
-        Ok(Stored { name, arguments, launch_tags, code: Vec::new(), uniform: false })
+        if self.list(Self::array::<4>)?.iter().any(|tag| tag != &[0; 4]) {
+            return Err(format!("kernel {name:?} takes a tensor map, which Maar can't pass"));
+        }
+        Ok(Function { name, arguments, launch_tags })
     }
 }
 
@@ -161,15 +179,18 @@ impl<'a> Reader<'a> {
 mod tests {
     use super::*;
 
-    fn kernels() -> Vec<Stored> {
-        let kernel = |name: &str, uniform| Stored {
-            name: name.into(),
-            arguments: vec![
-                DataType { code: DataType::HANDLE, bits: 64, lanes: 1 },
-                DataType { code: DataType::FLOAT, bits: 32, lanes: 1 },
-            ],
-            launch_tags: vec!["threadIdx.x".into(), "blockIdx.y".into()],
+    fn kernels() -> Vec<Shader> {
+        let kernel = |name: &str, uniform: bool| Shader {
+            function: Function {
+                name: name.into(),
+                arguments: vec![
+                    DataType { code: DataType::HANDLE, bits: 64, lanes: 1 },
+                    DataType { code: DataType::FLOAT, bits: 32, lanes: 1 },
+                ],
+                launch_tags: vec!["threadIdx.x".into(), "blockIdx.y".into()],
+            },
             code: (0..12).collect(),
+            narrow_code: (!uniform).then(|| (0..8).collect()),
             uniform,
         };
         vec![kernel("first", false), kernel("second", true)]
@@ -182,7 +203,8 @@ mod tests {
 
     #[test]
     fn the_layout_is_tvms() {
-        let one = Stored { name: "k".into(), launch_tags: vec![], ..kernels().remove(1) };
+        let mut one = kernels().remove(1);
+        (one.function.name, one.function.launch_tags) = ("k".into(), vec![]);
         let count = |n: u64| n.to_le_bytes();
         let key = [&count(1)[..], b"k"].concat();
         let types = [3, 64, 1, 0, 2, 32, 1, 0];
@@ -196,7 +218,7 @@ mod tests {
     fn every_truncation_is_an_error() {
         let bytes = write_vulkan(&kernels());
         for length in 0..bytes.len() {
-            assert!(matches!(read_vulkan(&bytes[..length]), Err(Error::Damaged(_))), "{length}");
+            assert!(matches!(read_vulkan(&bytes[..length]), Err(Error::Damaged { .. })), "{length}");
         }
     }
 

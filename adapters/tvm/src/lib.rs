@@ -1,14 +1,18 @@
-//! Apache TVM's Vulkan device, served by Maar.
+//! Apache TVM's Vulkan and CUDA devices, served by Maar.
 //!
-//! `maar._tvm` loads the C++ shim (`shim.cc`) and hands it the table in `calls`. A launch goes from
-//! TVM straight to that table, and from there through `kernel` to the host.
+//! The C++ shim (`shim.cc`) takes the table in `calls`. A launch goes from TVM straight to that
+//! table, and from there through `vulkan` or `cuda` to the host.
 
+mod arguments;
 mod calls;
+mod compile;
 mod copy;
+mod cuda;
 mod devices;
 mod error;
 mod ffi;
 mod format;
 mod kernel;
+mod preload;
 mod properties;
-mod wgsl;
+mod vulkan;

@@ -1,46 +1,53 @@
 //! A device's properties under TVM's names.
 
-use crate::devices;
+use crate::devices::{Api, Which};
 use crate::error::Result;
+use crate::ffi::Value;
 use maar_host::Properties;
-
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Value {
-    Bool(bool),
-    Number(u64),
-    Text(String),
-}
 
 /// Subgroups are not warps: they may be smaller than the device says, and TVM's reductions go
 /// wrong if they count on them. Its own runtime also answers 1.
 const WARP_SIZE: Value = Value::Number(1);
 
+/// What a kernel has without asking, which TVM's own runtime answers too.
+const CUDA_STATIC_SHARED_BYTES: Value = Value::Number(48 << 10);
+
+/// The threads that hold one of TVM's fragments. A wider subgroup would span two such groups.
+const FRAGMENT_THREADS: u64 = 32;
+
 /// The newest SPIR-V that TVM's generator validates against.
 const NEWEST_SPIRV: u64 = 0x1_05_00;
 
-// The members of TVM's `DeviceAttrKind` that Vulkan has an answer for.
+// The members of TVM's `DeviceAttrKind` that Maar has an answer for.
 const EXIST: i32 = 0;
 const MAX_THREADS_PER_BLOCK: i32 = 1;
 const THREADS_PER_WARP: i32 = 2;
 const MAX_SHARED_MEMORY_PER_BLOCK: i32 = 3;
 const COMPUTE_VERSION: i32 = 4;
 const DEVICE_NAME: i32 = 5;
+const MULTIPROCESSOR_COUNT: i32 = 7;
 const MAX_THREAD_DIMENSIONS: i32 = 8;
 const API_VERSION: i32 = 11;
 const DRIVER_VERSION: i32 = 12;
 const TOTAL_GLOBAL_MEMORY: i32 = 14;
 const AVAILABLE_GLOBAL_MEMORY: i32 = 15;
 
-pub(crate) fn attribute(index: i32, kind: i32) -> Result<Option<Value>> {
+pub(crate) fn attribute(which: Which, kind: i32) -> Result<Option<Value>> {
     if kind == EXIST {
-        return Ok(Some(Value::Number(devices::exists(index)?.into())));
+        return Ok(Some(Value::Number(which.exists()?.into())));
     }
     if kind == AVAILABLE_GLOBAL_MEMORY {
         // Only an open device knows.
-        devices::get(index)?;
+        which.enter(|_| Ok(()))?;
     }
-    let device = devices::describe(index)?;
+    let (device, is_cuda) = (which.describe()?, which.api == Api::Cuda);
     Ok(match kind {
+        THREADS_PER_WARP if is_cuda => number(&device, "subgroup_size"),
+        MAX_SHARED_MEMORY_PER_BLOCK if is_cuda => Some(CUDA_STATIC_SHARED_BYTES),
+        COMPUTE_VERSION if is_cuda => text(&device, "compute_capability"),
+        MULTIPROCESSOR_COUNT => number(&device, "cores"),
+        API_VERSION if is_cuda => number(&device, "driver_version"),
+        DRIVER_VERSION if is_cuda => None,
         MAX_THREADS_PER_BLOCK => number(&device, "max_workgroup_threads"),
         THREADS_PER_WARP => Some(WARP_SIZE),
         MAX_SHARED_MEMORY_PER_BLOCK => number(&device, "max_shared_bytes"),
@@ -63,6 +70,8 @@ pub(crate) fn attribute(index: i32, kind: i32) -> Result<Option<Value>> {
 pub(crate) fn target_property(device: &Properties, name: &str) -> Option<Value> {
     let listed = |key, item| Some(Value::Bool(device.list(key).any(|listed| listed == item)));
     let workgroup = |axis: usize| device.triple("max_workgroup").map(|n| Value::Number(n[axis]));
+    let fits = device.number("subgroup_size").is_some_and(|size| size <= FRAGMENT_THREADS);
+    let matrices = device.get("cooperative_matrices").filter(|list| fits && !list.is_empty());
     match name {
         // Part of Vulkan 1.1, which every device of Maar's has.
         "supports_float32"
@@ -77,8 +86,9 @@ pub(crate) fn target_property(device: &Properties, name: &str) -> Option<Value> 
         "supports_8bit_buffer" => listed("features", "storage8"),
         "supports_16bit_buffer" => listed("features", "storage16"),
         "supports_integer_dot_product" => listed("features", "integer_dot_product"),
-        // TVM generates NVIDIA's form, and the plugin enables only that of Khronos.
-        "supports_cooperative_matrix" => Some(Value::Bool(false)),
+        "supports_cooperative_matrix" => Some(Value::Bool(matrices.is_some())),
+        // The shim makes a list of it.
+        "mattr" => matrices.map(|list| Value::Text(list.into())),
         "supports_push_descriptor" => listed("fast_paths", "push_descriptors"),
         "supported_subgroup_operations" => number(device, "subgroup_operations"),
         "max_num_threads" => number(device, "max_workgroup_threads"),

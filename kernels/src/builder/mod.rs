@@ -1,6 +1,7 @@
 //! Writes a new kernel in SPIR-V, from typed [`Value`]s and nested closures.
 
 mod extend;
+mod floats;
 mod value;
 
 use std::cell::RefCell;
@@ -15,6 +16,7 @@ use rspirv::spirv::{
 
 use crate::spirv::emit::{Emitter, listed_variables};
 use crate::spirv::ir::{Operands, ids, plain};
+pub(crate) use floats::{exact_product, exact_sum};
 pub(crate) use value::{Scalar, Value};
 
 /// The id of the instruction set `GLSL.std.450`.
@@ -275,6 +277,29 @@ impl Builder {
         self.jump(header, merge);
     }
 
+    /// A loop that drivers can count the turns of. `test` gets the counter before each turn.
+    pub(crate) fn count<'b>(
+        &'b self,
+        [start, step]: [Value<'b>; 2],
+        unroll: bool,
+        test: impl FnOnce(Value<'b>) -> Value<'b>,
+        body: impl FnOnce(),
+    ) {
+        let [header, tests, first, latch, merge, next] = self.labels();
+        let before = self.jump(header, header);
+        let counter = self.raw(Op::Phi, start.ty, ids(&[start.id(), before, next, latch]));
+        let control = if unroll { LoopControl::UNROLL } else { LoopControl::NONE };
+        self.effect(Op::LoopMerge, [ids(&[merge, latch]), vec![control.into()]].concat());
+        self.jump(tests, tests);
+        let goes = test(counter).id();
+        self.0.borrow_mut().end_block(Op::BranchConditional, ids(&[goes, first, merge]), first);
+        body();
+        self.jump(latch, latch);
+        let (ty, operands) = (self.type_id(start.ty), ids(&[counter.id(), step.id()]));
+        self.push(Instruction::new(Op::IAdd, Some(ty), Some(next), operands));
+        self.jump(header, merge);
+    }
+
     /// Calls a function that `body` writes at its first use, which keeps long sequences from being
     /// repeated. The name and the first argument's type must settle what it does.
     pub(crate) fn call<'b, const N: usize>(
@@ -330,6 +355,10 @@ impl Builder {
             true => AddressingModel::PhysicalStorageBuffer64,
             false => AddressingModel::Logical,
         };
+        let model = match capabilities.contains(&Capability::VulkanMemoryModel) {
+            true => MemoryModel::Vulkan,
+            false => MemoryModel::GLSL450,
+        };
         let mut entry = vec![ExecutionModel::GLCompute.into(), main.clone(), name.into()];
         entry.extend(listed_variables(&emit.globals, is_newer));
         let import =
@@ -349,7 +378,7 @@ impl Builder {
             ext_inst_imports: vec![import],
             memory_model: Some(plain(
                 Op::MemoryModel,
-                vec![addressing.into(), MemoryModel::GLSL450.into()],
+                vec![addressing.into(), model.into()],
             )),
             entry_points: vec![plain(Op::EntryPoint, entry)],
             execution_modes: modes.into_iter().map(mode).collect(),

@@ -80,7 +80,7 @@ impl<'b> Accesses<'b> {
         let argument = self.ir.decoration(place.variable, Decoration::Binding).unwrap_or(0);
         let bytes = place.layout.contents(self.ir).ok().and_then(|each| each.bytes).unwrap_or(1);
         let flat = place.offset == 0
-            && matches!(place.indices[..], [(_, stride)] if bytes == stride.into());
+            && matches!(place.indices[..], [(_, stride)] if bytes == u64::from(stride));
         let site = Site { flat, argument, bytes: bytes as u32, ..site };
 
         let mut index = builder.word(0u32);

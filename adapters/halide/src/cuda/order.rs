@@ -6,25 +6,20 @@
 //! stream. So launches are held back only while nothing suggests that other code uses CUDA.
 
 use super::allocations;
-use crate::abi::error::{Result, bail};
-use crate::abi::loader::{Address, Library, function};
+use crate::abi::error::Result;
+use crate::abi::loader::{Address, Library};
 use crate::services::call::HalideCall;
 use crate::services::devices::Which;
+use maar_host::cuda_users;
 use maar_plugin_abi::MAAR_DEVICE_LOST;
-use std::ffi::{CStr, c_int};
+use std::ffi::CStr;
+use std::sync::Once;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU8};
-use std::sync::{Once, OnceLock};
 
 const DRIVER: &CStr = c"libcuda.so.1";
 
-// The values of `MAAR_CUDA_BATCH`.
-const AUTO: u8 = 0;
-const ALWAYS: u8 = 1;
-const NEVER: u8 = 2;
-static BATCH: AtomicU8 = AtomicU8::new(AUTO);
-
-/// Whether other code in the process has been seen to use CUDA. It never goes back.
+/// Whether Halide's buffers have been given over to other code that uses CUDA. It never goes back.
 static SHARED: AtomicBool = AtomicBool::new(false);
 
 /// A function of the driver, if that is loaded.
@@ -40,15 +35,7 @@ pub(super) fn configure(call: &HalideCall) -> Result<()> {
             note_sharing(call, "it loaded the driver");
         }
     });
-    let text = crate::services::settings::environment("MAAR_CUDA_BATCH").unwrap_or_default();
-    let batch = match text.to_lowercase().as_str() {
-        "" | "auto" => AUTO,
-        "always" => ALWAYS,
-        "never" => NEVER,
-        _ => bail!("MAAR_CUDA_BATCH is {text:?}; use auto, always or never"),
-    };
-    BATCH.store(batch, Relaxed);
-    Ok(())
+    cuda_users::may_hold_back(true).map(drop)
 }
 
 #[inline]
@@ -59,32 +46,22 @@ pub(super) fn was_shared() -> bool {
 /// No call may be inside a device.
 #[inline]
 pub(crate) fn note_sharing(call: &HalideCall, evidence: &str) {
+    cuda_users::note(evidence);
+    share(call);
+}
+
+#[inline]
+fn share(call: &HalideCall) {
     if !was_shared() && !SHARED.swap(true, Relaxed) {
-        tracing::info!("the application uses CUDA itself: {evidence}");
         allocations::share_all(call.interface.service);
     }
 }
 
-/// As `was_shared`, after a look at this thread. The CUDA runtime leaves its context current, and
-/// Maar leaves none.
+/// As `was_shared`, after a look at this thread.
 #[inline]
 fn is_shared(call: &HalideCall) -> bool {
-    type GetCurrent = unsafe extern "C" fn(*mut u64) -> c_int;
-    static GET_CURRENT: OnceLock<GetCurrent> = OnceLock::new();
-    let find = || {
-        let address = driver_symbol(c"cuCtxGetCurrent")?;
-        // SAFETY: the type is that of cuda.h.
-        Some(GET_CURRENT.get_or_init(|| unsafe { function(address) }))
-    };
-    let mut context = 0;
-    if !was_shared()
-        && let Some(get_current) = GET_CURRENT.get().or_else(find)
-    {
-        // SAFETY: the result is writable.
-        unsafe { get_current(&mut context) };
-    }
-    if context != 0 {
-        note_sharing(call, "a context is current on its thread");
+    if cuda_users::look() {
+        share(call);
     }
     was_shared()
 }
@@ -93,11 +70,7 @@ fn is_shared(call: &HalideCall) -> bool {
 /// chance to show themselves.
 #[inline]
 pub(super) fn may_hold_back(call: &HalideCall, first_call: bool) -> bool {
-    let shared = is_shared(call);
-    match BATCH.load(Relaxed) {
-        AUTO => !shared && !first_call,
-        batch => batch == ALWAYS,
-    }
+    cuda_users::may_hold_back(is_shared(call) || first_call).unwrap_or(false)
 }
 
 /// Puts all work on its stream. A lost device is left for its own next call to report.

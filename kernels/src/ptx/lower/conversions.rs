@@ -115,25 +115,10 @@ fn between_floats(value: Value, ty: Scalar, rounding: Rounding) -> Value {
 }
 
 fn to_whole(value: Value, rounding: Rounding) -> Value {
-    let function = match rounding {
-        Rounding::Zero if value.ty == Scalar::F64 => {
-            return by_size(value, |size| size.function(Glsl::Floor, &[]));
-        }
-        Rounding::Zero => Glsl::Trunc,
-        Rounding::Down => Glsl::Floor,
-        Rounding::Up => Glsl::Ceil,
-        _ if value.ty == Scalar::F64 => {
-            const ALL_WHOLE: f64 = (1u64 << 52) as f64;
-            return by_size(value, |size| {
-                size.lt(ALL_WHOLE).select(size + ALL_WHOLE - ALL_WHOLE, size)
-            });
-        }
-        _ => Glsl::RoundEven,
-    };
-    value.function(function, &[])
-}
-
-/// For doubles, lavapipe's `RoundEven` takes halves away from zero, and its `Trunc` loses -0.
-fn by_size<'b>(value: Value<'b>, round: impl FnOnce(Value<'b>) -> Value<'b>) -> Value<'b> {
-    (round(value.abs()).bits() | value.bits() & 1 << 63).cast(value.ty)
+    match rounding {
+        Rounding::Zero => value.truncated(),
+        Rounding::Down => value.function(Glsl::Floor, &[]),
+        Rounding::Up => value.function(Glsl::Ceil, &[]),
+        _ => value.nearest(),
+    }
 }

@@ -2,9 +2,9 @@
 
 use rspirv::spirv::{BuiltIn, GlslStd450Op as Glsl, Op};
 
-use super::rounding::{Miss, exact_product, exact_sum, narrow, widen};
+use super::rounding::{Miss, narrow, widen};
 use crate::Features;
-use crate::builder::{Scalar, Value};
+use crate::builder::{Scalar, Value, exact_product, exact_sum};
 use crate::ptx::ir::{Clamp, FloatOp, Kind, Rounding, Type};
 
 #[derive(Clone, Copy)]
@@ -34,22 +34,10 @@ impl Floats<'_> {
         ty == Type { kind: Kind::Float, bits: 16 } && halves.present && is_exact
     }
 
-    fn half(bits: Value) -> Value {
-        let (builder, id) = (bits.builder, bits.id());
-        let pair = builder.vector_type(Scalar::F16, 2);
-        builder.lane(builder.emit(|emit| emit.op(Op::Bitcast, pair, &[id])), Scalar::F16, 0)
-    }
-
-    /// Through a pair, because the device may have float16 without int16.
-    fn half_bits(half: Value) -> Value {
-        let pair = half.builder.value(half.builder.vector(&[half, half]), Scalar::U32);
-        pair.unary(Op::Bitcast, Scalar::U32)
-    }
-
     /// The float in a register, as one of 32 or 64 bits.
     pub(super) fn unpack(self, bits: Value, ty: Type) -> Value {
         match ty.bits {
-            16 if self.has_halves(ty) => Self::half(bits).unary(Op::FConvert, Scalar::F32),
+            16 if self.has_halves(ty) => Value::as_half(bits).unary(Op::FConvert, Scalar::F32),
             16 => widen(bits, ty),
             32 => bits.cast(Scalar::F32),
             _ => bits.cast(Scalar::F64),
@@ -62,7 +50,7 @@ impl Floats<'_> {
             16 if self.has_halves(ty) => {
                 // NVIDIA's driver drops a rounding that it sees widened again, so hide it with a 0.
                 let zero = value.builder.built_in(BuiltIn::NumWorkgroups, Some(0)).eq(0);
-                Self::half_bits(value.unary(Op::FConvert, Scalar::F16)) ^ zero.resize(Scalar::U32)
+                Value::half_bits(value.unary(Op::FConvert, Scalar::F16)) ^ zero.resize(Scalar::U32)
             }
             16 => narrow(value, ty),
             _ => return value.bits(),
@@ -92,17 +80,17 @@ impl Floats<'_> {
     ) -> Value<'b> {
         use FloatOp::*;
         let sign = 1 << (ty.bits - 1);
-        let half = |index: usize| Self::half(inputs[index]);
+        let half = |index: usize| Value::as_half(inputs[index]);
         let in_halves = self.has_halves(ty) && clamp == Clamp::None;
         match op {
             CopySign => return inputs[0] & sign | inputs[1] & (sign - 1),
             Absolute if ty.bits == 16 => return inputs[0] & (sign - 1),
             Negate if ty.bits == 16 => return inputs[0] ^ sign,
-            Add if in_halves => return Self::half_bits(half(0) + half(1)),
-            Subtract if in_halves => return Self::half_bits(half(0) - half(1)),
-            Multiply if in_halves => return Self::half_bits(half(0) * half(1)),
+            Add if in_halves => return Value::half_bits(half(0) + half(1)),
+            Subtract if in_halves => return Value::half_bits(half(0) - half(1)),
+            Multiply if in_halves => return Value::half_bits(half(0) * half(1)),
             MultiplyAdd if in_halves && self.0.fuses => {
-                return Self::half_bits(half(0).multiply_add(half(1), half(2)));
+                return Value::half_bits(half(0).multiply_add(half(1), half(2)));
             }
             _ => {}
         }

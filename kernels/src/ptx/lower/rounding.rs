@@ -47,24 +47,6 @@ impl Rounding {
     }
 }
 
-/// The nearest sum, and exactly what it lacks.
-pub(super) fn exact_sum<'b>(a: Value<'b>, b: Value<'b>) -> (Value<'b>, Value<'b>) {
-    let sum = a + b;
-    let from_b = sum - a;
-    (sum, (a - (sum - from_b)) + (b - from_b))
-}
-
-/// The same for a product, with no fused operation.
-pub(super) fn exact_product<'b>(a: Value<'b>, b: Value<'b>) -> (Value<'b>, Value<'b>) {
-    let dropped = if a.ty == Scalar::F64 { 27 } else { 12 };
-    let halves = |value: Value<'b>| {
-        let high = ((value.bits() + (1 << (dropped - 1))) & u64::MAX << dropped).cast(value.ty);
-        (high, value - high)
-    };
-    let (product, (a_high, a_low), (b_high, b_low)) = (a * b, halves(a), halves(b));
-    (product, a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low)
-}
-
 /// The float32 of a 16-bit float's bits, on integers alone.
 pub(super) fn widen(bits: Value, ty: Type) -> Value {
     if ty.kind == Kind::BrainFloat {
