@@ -140,11 +140,12 @@ impl Trial<'_> {
         }
     }
 
-    /// Where all threads agree on a guess, the other arm might be the one that runs.
+    /// With other data, or where all threads agree on a guess, either arm might be the one that runs.
     fn takers(&mut self, condition: Id, threads: &Threads) -> [Threads; 2] {
         let holds = self.value(condition);
         let (yes, no): (Vec<_>, Vec<_>) = threads.iter().partition(|&&thread| holds.at(thread) != 0);
-        match holds.guessed && (yes.is_empty() || no.is_empty()) {
+        let is_open = self.kernel.expressions[condition].is_data || yes.is_empty() || no.is_empty();
+        match holds.guessed && is_open {
             true => [threads.clone(), threads.clone()],
             false => [yes.into(), no.into()],
         }

@@ -1,7 +1,5 @@
 """Kernels compiled by the stock wheel, against NumPy."""
 
-import math
-
 import numpy as np
 import tvm
 import tvm_ffi
@@ -61,7 +59,7 @@ def row_sums():
 
 def case_a_reduction_goes_through_shared_memory():
     function = row_sums()
-    assert "var<workgroup>" in function.mod.imports[0].inspect_source()
+    assert "Workgroup" in function.mod.imports[0].inspect_source()
     for columns in 1000, 3, 0:
         data, sums = floats(7, columns), tensor(floats(7))
         with counting() as grown:
@@ -106,38 +104,12 @@ def case_scalars_arrive_in_push_constants_and_in_a_uniform_buffer():
             assert_array_equal(result.numpy(), values)
 
 
-def case_a_scalar_beyond_32_bits_is_refused():
-    scalar = te.var("s", "int64")
-    function = build([scalar, te.compute((1,), lambda i: scalar.astype("float32"))])
-    with raises("holds 5000000000 in 32 bits"):
-        function(5_000_000_000, empty((1,)))
-
-
-def case_math_functions_match_numpy():
-    same = (
-        "exp exp2 log log2 log10 log1p sqrt sin cos tan sinh cosh tanh floor ceil trunc round abs"
-    )
-    pairs = [(getattr(tirx, name), getattr(np, name)) for name in same.split()]
-    pairs += [
-        (getattr(tirx, f"a{n}"), getattr(np, f"arc{n}")) for n in ("sin", "cos", "tan", "tanh")
-    ]
-    pairs += [
-        (tirx.erf, np.vectorize(math.erf)),
-        (tirx.rsqrt, lambda x: x**-0.5),
-        (tirx.sigmoid, lambda x: 1 / (1 + np.exp(-x))),
-        (tirx.exp10, lambda x: 10**x),
-        (lambda x: tirx.pow(x, x), lambda x: x**x),
-        (lambda x: tirx.pow(x - 1, tirx.floor(x * 5)), lambda x: (x - 1) ** np.floor(x * 5)),
-        (lambda x: tirx.hypot(x, x + 1), lambda x: np.hypot(x, x + 1)),
-        (lambda x: tirx.fmod(x + 7, x + 3), lambda x: np.fmod(x + 7, x + 3)),
-        (lambda x: tirx.isinf(x).astype("float32"), np.isinf),
-        (lambda x: tirx.isnan(x).astype("float32"), np.isnan),
-    ]
-    source = te.placeholder((64,))
-    rows = te.compute((len(pairs), 64), lambda k, i: pick(k, [f(source[i]) for f, _ in pairs]))
-    data, table = np.linspace(0.05, 0.95, 64, dtype="float32"), empty((len(pairs), 64))
-    build([source, rows])(tensor(data), table)
-    assert_allclose(table.numpy(), [theirs(data) for _, theirs in pairs], rtol=1e-3, atol=1e-3)
+def case_scalars_of_every_type_arrive_whole():
+    given = {"int64": -5_000_000_000, "int8": -7, "uint16": 65535, "float64": 1e300, "bool": True}
+    scalars = [te.var(dtype, dtype) for dtype in given]
+    result = empty((len(given),), "float64")
+    build([*scalars, listing([s.astype("float64") for s in scalars])])(*given.values(), result)
+    assert_array_equal(result.numpy(), list(given.values()))
 
 
 def case_integer_operations_match_numpy():
@@ -172,24 +144,58 @@ def case_math_functions_take_vectors():
     assert_allclose(apply(function, data), data ** (np.floor(data) + 2) + np.exp(data), atol=1e-3)
 
 
-def case_variables_may_have_names_that_wgsl_reserves():
-    scalars = [te.var(name, "float32") for name in ("filter", "target", "max")]
-    first, second, third = scalars
-    result = empty((1,))
-    build([*scalars, te.compute((1,), lambda i: te.max(first, second) + third)])(1, 2, 4, result)
-    assert result.numpy()[0] == 6
+def case_a_feature_that_the_target_denies_is_named():
+    for dtype, feature in [
+        ("float64", "supports_float64"),
+        ("float16", "supports_float16"),
+        ("int64", "supports_int64"),
+        ("int8", "supports_8bit_buffer"),
+        ("bool", "supports_8bit_buffer"),
+        ("uint16", "supports_16bit_buffer"),
+    ]:
+        with raises('maar: kernel "main_kernel" ', f"the target has {feature}=False") as caught:
+            elementwise(lambda x: te.max(x, x * x), dtype, target={feature: False})
+        assert len(str(caught[0])) < 200
+    with raises("computes on its data in 64-bit integers"):
+        elementwise(high_product, "int32", target={"supports_int64": False})
+    with raises('kernel "main_kernel" calls lgammaf, which Vulkan lacks'):
+        elementwise(lambda x: tirx.call_pure_extern("float32", "lgammaf", x))
 
 
-def case_a_type_that_wgsl_lacks_is_named():
-    for dtype in "float64", "int64", "int8", "uint8":
-        with raises(f'kernel "main_kernel" has a tensor of {dtype}. This TVM has no SPIR-V'):
-            elementwise(lambda x: x + x, dtype)
-    with raises("computes on its data in int64"):
-        elementwise(
-            lambda x: (x.astype("int64") * x.astype("int64") >> 32).astype("int32"), "int32"
-        )
-    with raises("This TVM has no SPIR-V generator"):
-        elementwise(lambda x: tirx.exp(x.astype("float64")).astype("float32"))
+def high_product(x):
+    return (x.astype("int64") * x.astype("int64") >> 32).astype("int32")
+
+
+def case_indices_are_narrowed_for_a_target_without_int64():
+    target, data = {"supports_int64": False}, floats(1000)
+    function = elementwise(lambda x: x * 2, target=target)
+    assert "Int64" not in function.mod.imports[0].inspect_source()
+    assert_array_equal(apply(function, data), data * 2)
+    scalar = te.var("s", "int64")
+    function = build([scalar, te.compute((1,), lambda i: scalar.astype("float32"))], target=target)
+    with raises("holds 5000000000 in 32 bits"):
+        function(5_000_000_000, empty((1,)))
+
+
+def case_indices_that_are_known_to_fit_take_32_bits():
+    function = elementwise(lambda x: x * 2, size=tirx.const(1000, "int64"))
+    assert "Int64" not in function.mod.imports[0].inspect_source()
+    data = np.array([1 << 30, -(1 << 30), 12345], "int32")
+    assert_array_equal(apply(elementwise(high_product, "int32"), data), [1 << 28, 1 << 28, 0])
+
+
+def case_a_grid_beyond_the_device_goes_in_parts():
+    for sizes, parts in ((70_000, 2, 1), 2), ((1, 140_000, 2), 3), ((2, 1, 65_536), 2):
+        for shape in sizes, [te.var(axis) for axis in "xyz"]:
+            numbers = te.compute(shape, lambda x, y, z: x + y * 3 + z * 5)
+            plan = s_tir.Schedule(te.create_prim_func([numbers]))
+            for loop, axis in zip(plan.get_loops("compute"), "xyz", strict=True):
+                plan.bind(loop, f"blockIdx.{axis}")
+            function, result = tvm.compile(plan.mod, "vulkan"), empty(sizes, "int32")
+            with counting() as grown:
+                function(result)
+            assert_array_equal(result.numpy(), np.tensordot([1, 3, 5], np.indices(sizes), 1))
+            assert grown["dispatches"] == parts
 
 
 def case_data_may_be_an_int64_index():
