@@ -49,7 +49,9 @@ def _allocation(node: Any) -> tuple[Any, ...]:
 
 
 def _declaration(node: Any) -> tuple[Any, ...]:
-    return ("Bind", "", node.buffer, node.data) if hasattr(node, "data") else ("Nothing", "")
+    buffer = node.buffer
+    data = node.data if hasattr(node, "data") else buffer.data
+    return "Declare", str(buffer.dtype), _pointer(buffer), buffer.scope(), buffer.shape, data
 
 
 def _attribute(node: Any) -> tuple[Any, ...]:

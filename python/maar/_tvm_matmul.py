@@ -1,10 +1,12 @@
-"""A schedule rule that puts float16 matrix products on a Vulkan device's cooperative matrices.
+"""Schedules for matrix products on Vulkan.
 
-TVM's own rule for tensor cores needs more shared memory than Vulkan's devices give a workgroup.
+Those of float16 go on the device's cooperative matrices. TVM's own rule for tensor cores needs more
+shared memory than Vulkan's devices give a workgroup.
 """
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 _WARP = 32
@@ -20,16 +22,29 @@ _LEAST_SIDE = 32
 
 
 def register() -> None:
-    """Tries this rule first wherever TVM's own `Matmul` is applied to such a target."""
+    """Extends TVM's rule `Matmul`, which its default pipeline applies, for Vulkan targets."""
     from tvm.s_tir.dlight.gpu import Matmul
+    from tvm.target import Target
 
-    plain = Matmul.apply
+    plain, sizes = Matmul.apply, Matmul.get_configs
 
     def apply(rule: Any, function: Any, target: Any, tunable: bool) -> Any:
         fits = target.kind.name == "vulkan" and target.attrs.get("supports_cooperative_matrix")
         return (fits and _schedule(function, target)) or plain(rule, function, target, tunable)
 
-    Matmul.apply = apply
+    def get_configs(rule: Any, target: Any) -> Any:
+        """Vulkan's own tile is half as deep, and its rows share banks of shared memory."""
+        is_ours = target.kind.name == "vulkan" and "adreno" not in target.keys
+        return sizes(rule, Target({"kind": "cuda", "arch": "sm_50"}) if is_ours else target)
+
+    Matmul.apply, Matmul.get_configs = apply, get_configs
+
+
+def _tensorize_crashes() -> bool:
+    """It copies a function through a serializer whose interface these versions changed."""
+    import tvm_ffi
+
+    return tuple(int(part) for part in tvm_ffi.__version__.split(".")[:3]) >= (0, 1, 15)
 
 
 def _schedule(function: Any, target: Any) -> Any:
@@ -47,6 +62,10 @@ def _schedule(function: Any, target: Any) -> Any:
     tiles = [item.partition(":")[0] for item in shapes if item.endswith(f":{factors}:{result}")]
     divides = any(all(_FRAGMENT % int(side) == 0 for side in tile.split("x")) for tile in tiles)
     if factors != "float16" or (shapes and not divides):
+        return None
+    if _tensorize_crashes():
+        advice = "maar: cooperative matrices need apache-tvm-ffi<0.1.15, and are not used"
+        warnings.warn(advice, stacklevel=1)
         return None
     try:
         return plan if _tensorize(plan, blocks[0], result) else None

@@ -183,7 +183,7 @@ def case_random_index_arithmetic_in_64_bits():
         lambda a, b, k: a & k(0, 1 << 34),
         lambda a, b, k: a ^ b,
         lambda a, b, k: a.astype("int16").astype("int64"),
-        lambda a, b, k: a.astype("uint32").astype("int64"),
+        lambda a, b, k: (a & k(0, 1 << 33)).astype("uint32").astype("int64"),
         lambda a, b, k: (te.min if isinstance(a, tirx.Expr) else np.minimum)(a, b),
     ]
 

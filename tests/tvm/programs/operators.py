@@ -20,6 +20,8 @@ FLOATS = ["float16", "bfloat16", "float32", "float64"]
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 NUMBERS = FLOATS + INTEGERS
 ALL = [*NUMBERS, "bool"]
+# The CPU sorts bfloat16 by its bits.
+SORTED = [dtype for dtype in NUMBERS if dtype != "bfloat16"]
 ROWS, IMAGE = (5, 67), (2, 4, 9, 10)
 TOLERANCES = {"float16": 2e-2, "bfloat16": 1e-1, "float32": 1e-4, "float64": 1e-11}
 
@@ -46,7 +48,7 @@ def operators():
         (op, "sum max min argmax argmin", NUMBERS, [ROWS]),
         (op, "mean variance std", FLOATS, [ROWS]),
         (op, "permute_dims flatten tril triu", ALL, [ROWS]),
-        (op, "sort argsort", NUMBERS, [ROWS]),
+        (op, "sort argsort", SORTED, [ROWS]),
         (op, "matmul", NUMBERS, [(2, 33, 20), (20, 35)]),
         (nn, "conv2d", NUMBERS, [IMAGE, (6, 4, 3, 3)]),
         (nn, "conv2d_transpose", FLOATS, [IMAGE, (4, 6, 3, 3)]),
@@ -65,7 +67,7 @@ def operators():
     yield "linear", NUMBERS, op.linear, [(1, 128), (32, 128)]
     yield "cumsum", NUMBERS, lambda x: op.cumsum(x, -1), [ROWS]
     yield "column_cumsum", NUMBERS, lambda x: op.cumsum(x, 0), [ROWS]
-    yield "topk", NUMBERS, lambda x: op.topk(x, 3, ret_type="values"), [ROWS]
+    yield "topk", SORTED, lambda x: op.topk(x, 3, ret_type="values"), [ROWS]
     yield "concat", ALL, lambda x, y: op.concat([x, y, x], 1), [ROWS, (5, 3)]
     yield "take", ALL, lambda x: op.take(x, indices(3, 0, 66), 1), [ROWS]
     yield "slice", ALL, lambda x: op.strided_slice(x, [1], [60], [3], [-7]), [ROWS]

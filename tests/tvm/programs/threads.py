@@ -26,6 +26,11 @@ def case_a_running_sum_gets_its_barriers():
     assert_array_equal(evaluate(lambda x: relax.op.cumsum(x, axis=-1), data), data.cumsum(-1))
 
 
+def case_a_scan_keeps_each_threads_variables_apart():
+    data = random.integers(1, 9, (40, 3)).astype("int32")
+    assert_array_equal(evaluate(lambda x: relax.op.cumsum(x, axis=0), data), data.cumsum(0))
+
+
 def case_sampling_gets_its_barriers_inside_a_loop():
     odds = random.dirichlet(np.ones(700), 2).astype("float32")
     draws, rows = np.float32([[0.3], [0.9]]), np.int32([[0], [1]])

@@ -45,6 +45,21 @@ impl Reader<'_> {
         Ok(())
     }
 
+    /// TVM's scans allocate a thread's own variables outside the kernel, so that all threads get one
+    /// buffer. CUDA's compiler hides that by keeping them in registers.
+    pub(super) fn declare(&mut self, node: Node) -> Result<()> {
+        let (variable, data) = (node.child(0)?, node.child(3)?);
+        let memory = self.pointers.get(&data.number).map(|pointer| pointer.memory);
+        if node.text(1) != "local" || memory.is_none_or(|memory| memory >= self.kernel.buffers()) {
+            return self.bind(variable, data);
+        }
+        self.allocate(node)?;
+        let own = self.pointer(variable)?;
+        self.privatized.push(own.memory);
+        self.define_pointer(data, own);
+        Ok(())
+    }
+
     pub(super) fn pointer(&mut self, node: Node) -> Result<Pointer> {
         if let Some(&pointer) = self.pointers.get(&node.number) {
             return Ok(pointer);

@@ -57,6 +57,8 @@ struct Reader<'a> {
     stores: u64,
     /// M, N and K for each memory of fragments.
     shapes: FxHashMap<usize, [u32; 3]>,
+    /// The local memories that stand for arguments.
+    privatized: Vec<usize>,
     exchanges: Exchanges,
     depth: u32,
 }
@@ -85,11 +87,17 @@ pub(super) fn kernel(graph: &Json, target: &Target, narrow: bool) -> Result<Kern
         indexing: 0,
         stores: 0,
         shapes,
+        privatized: Vec::new(),
         exchanges: Exchanges::new(target.shuffles()),
         depth: 0,
     };
     function.children(0).into_iter().try_for_each(|parameter| reader.parameter(parameter))?;
     let body = reader.block(function.child(1)?)?;
+    let mut privatized = reader.privatized.iter().map(|&memory| &reader.kernel.memories[memory]);
+    ensure!(
+        privatized.all(|memory| memory.written || memory.accesses.is_empty()),
+        Unsupported: "reads a buffer of the scope \"local\" that only other code writes"
+    );
     let mut start = reader.cleared(reader.exits[0].skips);
     start.extend(body);
     Ok(Kernel { body: start, ..reader.kernel })

@@ -39,6 +39,7 @@ impl Reader<'_> {
             "AttrStmt" => reader.statement(node.child(1)?),
             "Bind" => reader.bind(node.child(0)?, node.child(1)?),
             "Allocate" => reader.allocate(node),
+            "Declare" => reader.declare(node),
             "Store" => {
                 reader.store([node.child(0)?, node.child(1)?], node.children(2), node.optional(3))
             }
@@ -50,7 +51,7 @@ impl Reader<'_> {
             "Return" => reader.exit(Exit::Return),
             "Evaluate" => reader.effect(node.child(0)?),
             // TVM's own generator drops assertions too.
-            "AssertStmt" | "Nothing" => Ok(()),
+            "AssertStmt" => Ok(()),
             other => bail!(Unsupported: "has a statement of the kind {other}"),
         })
     }
@@ -86,7 +87,7 @@ impl Reader<'_> {
         self.statement(node.child(3)?)
     }
 
-    fn bind(&mut self, variable: Node, value: Node) -> Result<()> {
+    pub(super) fn bind(&mut self, variable: Node, value: Node) -> Result<()> {
         if variable.is_pointer() {
             let mut pointer = self.pointer(value)?;
             pointer.offset = pointer.offset.map(|(count, bytes)| (self.settled(count), bytes));

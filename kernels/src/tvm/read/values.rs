@@ -67,7 +67,7 @@ impl Reader<'_> {
             self.needs_int64(format_args!("has the constant {value}"))?;
         }
         let (low, high) = ty.range();
-        Ok(vec![self.kernel.expressions.integer(ty, (value - low).rem_euclid(high - low + 1) + low)])
+        Ok(vec![self.kernel.expressions.integer(ty, value.wrapping_sub(low).rem_euclid(high - low + 1) + low)])
     }
 
     fn new_value(&mut self, node: Node) -> Result<Vec<Id>> {
@@ -81,8 +81,8 @@ impl Reader<'_> {
         }
         match kind {
             "IntImm" => {
-                let Ok(value) = node.text(0).parse::<i64>() else { bail!("has a bad integer") };
-                self.integer(ty, value.into())
+                let Ok(value) = node.text(0).parse::<i128>() else { bail!("has a bad integer") };
+                self.integer(ty, value)
             }
             "FloatImm" => {
                 let Ok(value) = node.text(0).parse() else { bail!("has a bad float") };
