@@ -157,6 +157,18 @@ def halide_19():
 
 
 @pytest.fixture(scope="session")
+def new_lavapipe():
+    """Changes to the environment that give a recent lavapipe and validation layer."""
+    folder = TARGET / "mesa"
+    assert folder.is_dir(), f"{folder} is missing: `cargo xtask test python` installs it"
+    return {
+        "VK_DRIVER_FILES": next(folder.glob("share/vulkan/icd.d/lvp_icd*.json")),
+        "VK_LAYER_PATH": folder / "share/vulkan/explicit_layer.d",
+        "LD_LIBRARY_PATH": folder / "lib",
+    }
+
+
+@pytest.fixture(scope="session")
 def simulated(session_maar):
     """Changes to the environment that put the simulated CUDA driver in the place of any other."""
     source, folder = REPO / "tests/cuda/native/simulated_driver.cpp", session_maar.scratch

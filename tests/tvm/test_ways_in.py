@@ -40,7 +40,7 @@ def test_a_tvm_built_from_source_gets_a_shim_and_keeps_its_generator(maar):
         import os
         import tvm
         import maar
-        from maar import _tvm
+        from maar import _tvm, _tvm_shim
 
         tvm.register_global_func("target.build.vulkan", lambda: "its own")
         os.environ["CXX"] = "no-such-compiler"
@@ -56,7 +56,19 @@ def test_a_tvm_built_from_source_gets_a_shim_and_keeps_its_generator(maar):
         assert tvm.get_global_func("target.build.vulkan")() == "its own"
 
         os.environ["CXX"] = "no-such-compiler"
-        assert _tvm._shim()._name.startswith(os.environ["XDG_CACHE_HOME"])
+        source = _tvm.library().maar_private_tvm_shim_source()
+        cached = _tvm_shim.cached_shim(source)
+        assert str(cached) == _tvm._shim()._name
+        assert cached.is_relative_to(os.environ["XDG_CACHE_HOME"])
+
+        # A damaged one is built again. This process has the file mapped, so it is replaced.
+        whole, built = cached.read_bytes(), []
+        _tvm_shim.compile_shim = lambda _, library: built.append(library)
+        for content in b"", whole[:5000], whole[:-40] + b"x" + whole[-39:]:
+            cached.unlink()
+            cached.write_bytes(content)
+            _tvm_shim.cached_shim(source)
+        assert built == [cached] * 3
         """,
         preload=False,
         env={"MAAR_LIBRARY_DIR": bare},
@@ -72,3 +84,40 @@ def test_the_manuals_example_runs_and_its_trace_is_pinned(maar):
     assert result.stats["dispatches"] == 1
     maar.cli("snapshot", "traces", "--update")
     maar.cli("snapshot", "traces")
+
+
+def test_a_lost_device_starts_afresh(maar):
+    script = """
+        import maar, numpy as np, tvm
+        from common import apply, elementwise, raises, tensor
+
+        maar.install()
+        double, data = elementwise(lambda x: x * 2), np.ones(3, "float32")
+        kept = tensor(data)
+        with raises("lost", "make its tensors again"):
+            for _ in range(20):
+                apply(double, data)
+        with raises("from before the device was lost"):
+            kept.numpy()
+        del kept
+        assert list(apply(double, data)) == [2, 2, 2]
+    """
+    env = {"MAAR_FAULT_LOSE": 8, "MAAR_LOG": "warn"}
+    env["PYTHONPATH"] = f"{maar.env['PYTHONPATH']}:{maar.repo}/tests/tvm/programs"
+    assert "a tensor was not freed" in maar.python(script, env=env).stderr
+
+
+def test_without_int64_a_kernels_indices_take_32_bits(maar):
+    script = """
+        import maar, numpy as np, tvm
+        from common import apply, elementwise, raises
+
+        maar.install()
+        data = np.arange(100)
+        assert (apply(elementwise(lambda x: x * 2), data.astype("float32")) == data * 2).all()
+        with raises("main_kernel", "int64"):
+            apply(elementwise(lambda x: x * 2, "int64"), data)
+    """
+    env = {"MAAR_DISABLE": "int64,buffer_addresses"}
+    env["PYTHONPATH"] = f"{maar.env['PYTHONPATH']}:{maar.repo}/tests/tvm/programs"
+    assert maar.python(script, env=env).stats["dispatches"] == 1

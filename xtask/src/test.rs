@@ -27,6 +27,7 @@ fn prepare() -> Result<()> {
     let install = || {
         setup::debian_packages(&DEBIAN_PACKAGES)?;
         setup::python_packages("test")?;
+        setup::new_lavapipe()?;
         setup::oldest_halide()
     };
     both(install, || run(&mut cargo("build --locked --workspace --all-targets")))?;

@@ -40,22 +40,36 @@ impl Signature {
         let Function { name, arguments, launch_tags } = function;
         let passes = |argument: &&DataType| match (argument.code, argument.bits, argument.lanes) {
             (DataType::INT | DataType::UINT | DataType::BOOL, 1 | 8 | 16 | 32 | 64, 1) => true,
-            (code, bits, lanes) => code == DataType::HANDLE || code == DataType::FLOAT && bits >= 32 && lanes == 1,
+            (code, bits, lanes) => {
+                code == DataType::HANDLE || code == DataType::FLOAT && bits >= 32 && lanes == 1
+            }
         };
         if let Some(argument) = arguments.iter().find(|argument| !passes(argument)) {
             let problem = "only integers, float32 and float64 can be passed";
-            return Err(Error::of_kernel(&name, format_args!("has a scalar of {argument:?}; {problem}")));
+            return Err(Error::of_kernel(
+                &name,
+                format_args!("has a scalar of {argument:?}; {problem}"),
+            ));
         }
         let mut sizes = Vec::new();
         for tag in &launch_tags {
-            let axis = |level| ["x", "y", "z"].iter().position(|axis| tag.split_once('.') == Some((level, axis)));
+            let axis = |level| {
+                ["x", "y", "z"].iter().position(|axis| tag.split_once('.') == Some((level, axis)))
+            };
             sizes.extend(match (tag.as_str(), axis("blockIdx"), axis("threadIdx")) {
                 (_, Some(axis), _) => Some(Size::Grid(axis)),
                 (_, _, Some(axis)) => Some(Size::Workgroup(axis)),
-                ("tirx.use_dyn_shared_memory" | "tir.use_dyn_shared_memory", ..) => Some(Size::SharedBytes),
+                ("tirx.use_dyn_shared_memory" | "tir.use_dyn_shared_memory", ..) => {
+                    Some(Size::SharedBytes)
+                }
                 // It only lets a kernel start early, and has no integer.
                 ("tirx.use_programtic_dependent_launch", ..) => None,
-                _ => return Err(Error::of_kernel(&name, format_args!("needs {tag}, which Maar lacks"))),
+                _ => {
+                    return Err(Error::of_kernel(
+                        &name,
+                        format_args!("needs {tag}, which Maar lacks"),
+                    ));
+                }
             });
         }
         Ok(Self { name, arguments, sizes })
@@ -97,7 +111,9 @@ impl Signature {
             match (ty.code, value.kind) {
                 (DataType::HANDLE, Any::POINTER) => packed.pointers.push(value.bits),
                 (DataType::HANDLE, _) => {
-                    return Err(self.error(format_args!("needs a data pointer as argument {index}")));
+                    return Err(
+                        self.error(format_args!("needs a data pointer as argument {index}"))
+                    );
                 }
                 _ => packed.slots.push(self.scalar(*ty, value)?.to_le_bytes()),
             }
@@ -115,7 +131,9 @@ impl Signature {
             (DataType::FLOAT, 32, Any::FLOAT | Any::INT) => Ok((float as f32).to_bits().into()),
             (DataType::FLOAT, _, Any::FLOAT | Any::INT) => Ok(float.to_bits()),
             (DataType::INT, 32, Any::INT) => self.in_32_bits(value.bits),
-            (DataType::INT | DataType::UINT | DataType::BOOL, _, Any::INT | Any::BOOL) => Ok(value.bits),
+            (DataType::INT | DataType::UINT | DataType::BOOL, _, Any::INT | Any::BOOL) => {
+                Ok(value.bits)
+            }
             _ => Err(self.error(format_args!("was given a scalar of another type than its own"))),
         }
     }

@@ -129,7 +129,9 @@ extern "C" fn free(which: Which, data: u64) {
         Api::Vulkan => which.enter(|open| Ok(open.device.free(Buffer::from_raw(data))?)),
     };
     _ = maar_host::catch(|| {
-        if let Err(error) = maar_host::catch(|| Ok(free())).unwrap_or_else(|panic| Err(panic.into())) {
+        if let Err(error) =
+            maar_host::catch(|| Ok(free())).unwrap_or_else(|panic| Err(panic.into()))
+        {
             tracing::warn!("a tensor was not freed: {error}");
         }
         Ok(())
@@ -162,7 +164,9 @@ unsafe extern "C" fn compile(request: ByteArray, out: Out<Any>) -> c_int {
 unsafe extern "C" fn load_module(api: Api, bytes: ByteArray, out: Out<Box<Module>>) -> c_int {
     // SAFETY: the shim keeps the bytes for this call.
     let bytes = unsafe { slice(bytes.data, bytes.size) };
-    giving(out, || Ok(Box::new(if api == Api::Cuda { load_cuda(bytes)? } else { load_vulkan(bytes)? })))
+    giving(out, || {
+        Ok(Box::new(if api == Api::Cuda { load_cuda(bytes)? } else { load_vulkan(bytes)? }))
+    })
 }
 
 fn load_vulkan(bytes: &[u8]) -> Result<Module> {

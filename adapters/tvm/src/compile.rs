@@ -28,7 +28,8 @@ fn shader(kernel: &Json, target: &Target) -> Result<Shader> {
         };
         DataType { code, bits: ty.bits as u8, lanes: 1 }
     };
-    let mut arguments = vec![DataType { code: DataType::HANDLE, bits: 64, lanes: 1 }; compiled.buffers];
+    let mut arguments =
+        vec![DataType { code: DataType::HANDLE, bits: 64, lanes: 1 }; compiled.buffers];
     arguments.extend(compiled.scalars.iter().map(scalar));
     let launch_tags = kernel["launch_tags"].as_array().into_iter().flatten().map(text).collect();
     let bytes = |words: Vec<u32>| words.into_iter().flat_map(u32::to_le_bytes).collect();

@@ -20,7 +20,9 @@ fn location(tensor: &Tensor, served: Api) -> Location {
     match tensor.device_type {
         // The CPU, and the pinned memory of CUDA and ROCm.
         1 | 3 | 11 => Location::Host,
-        own if own == served as i32 => Location::Device(Which { api: served, index: tensor.device_id }),
+        own if own == served as i32 => {
+            Location::Device(Which { api: served, index: tensor.device_id })
+        }
         _ => Location::Foreign,
     }
 }
@@ -40,12 +42,17 @@ fn with_buffers<const N: usize>(
 ) -> Result<()> {
     let pointers = tensors.map(|tensor| tensor.data as u64);
     let run = |open: &Open, bindings: &[Binding]| {
-        let start = |at: usize| Binding { origin: bindings[at].origin + tensors[at].byte_offset, ..bindings[at] };
+        let start = |at: usize| Binding {
+            origin: bindings[at].origin + tensors[at].byte_offset,
+            ..bindings[at]
+        };
         Ok(body(open, std::array::from_fn(start))?)
     };
     match which.api {
         Api::Cuda => cuda::with_bindings(which, &pointers, run),
-        Api::Vulkan => which.enter(|open| run(open, &pointers.map(|data| Buffer::from_raw(data).into()))),
+        Api::Vulkan => {
+            which.enter(|open| run(open, &pointers.map(|data| Buffer::from_raw(data).into())))
+        }
     }
 }
 

@@ -7,7 +7,9 @@ use crate::error::{Error, Result};
 use crate::ffi::{self, Any};
 use crate::format::{DataType, Function};
 use crate::kernel::{Code, PerDevice};
-use maar_host::abi::{MAAR_PARAMETER_BUFFER, MAAR_PARAMETER_SCALAR, MaarNativeBuffer, MaarParameter};
+use maar_host::abi::{
+    MAAR_PARAMETER_BUFFER, MAAR_PARAMETER_SCALAR, MaarNativeBuffer, MaarParameter,
+};
 use maar_host::{Binding, Buffer, Launch, cuda_users};
 use parking_lot::RwLock;
 use smallvec::SmallVec;
@@ -29,9 +31,12 @@ pub(crate) fn allocate(which: Which, bytes: u64) -> Result<u64> {
         // An empty tensor too needs an address of its own.
         let (device, bytes) = (&open.device, bytes.max(1));
         let buffer = device.allocate(bytes)?;
-        let native = if is_shared() { device.export_buffer(buffer) } else { device.pin_buffer(buffer) };
+        let native =
+            if is_shared() { device.export_buffer(buffer) } else { device.pin_buffer(buffer) };
         let native = native.inspect_err(|_| _ = device.free(buffer))?;
-        ALLOCATIONS.write().insert(native.handle + native.offset, Allocation { open, buffer, bytes });
+        ALLOCATIONS
+            .write()
+            .insert(native.handle + native.offset, Allocation { open, buffer, bytes });
         Ok(native.handle + native.offset)
     })
 }
@@ -51,7 +56,10 @@ pub(crate) fn is_shared() -> bool {
     if is_shared {
         EXPORTED.call_once(|| {
             // One that another thread has just freed needs nothing.
-            ALLOCATIONS.read().values().for_each(|each| _ = each.open.device.export_buffer(each.buffer));
+            ALLOCATIONS
+                .read()
+                .values()
+                .for_each(|each| _ = each.open.device.export_buffer(each.buffer));
         });
     }
     is_shared
@@ -70,9 +78,11 @@ pub(crate) fn with_bindings(
         return Err(Error::Refused(text.into()));
     }
     which.enter(|open| {
-        let (mut bindings, mut wrapped) = (SmallVec::<[Binding; INLINE_ARGUMENTS]>::new(), Vec::new());
+        let (mut bindings, mut wrapped) =
+            (SmallVec::<[Binding; INLINE_ARGUMENTS]>::new(), Vec::new());
         let outcome = addresses.iter().try_for_each(|&address| {
-            let below = ALLOCATIONS.read().range(..=address).next_back().map(|(&at, &each)| (at, each));
+            let below =
+                ALLOCATIONS.read().range(..=address).next_back().map(|(&at, &each)| (at, each));
             bindings.push(match below.filter(|(start, each)| address - start < each.bytes) {
                 Some((start, each)) => Binding { buffer: each.buffer, origin: address - start },
                 None => wrap(open, address).inspect(|binding| wrapped.push(binding.buffer))?,
@@ -81,7 +91,8 @@ pub(crate) fn with_bindings(
         });
         let may_hold_back = cuda_users::may_hold_back(is_shared());
         let outcome = outcome.and_then(|()| body(open, &bindings));
-        let freed = wrapped.into_iter().map(|buffer| open.device.free(buffer)).fold(Ok(()), Result::and);
+        let freed =
+            wrapped.into_iter().map(|buffer| open.device.free(buffer)).fold(Ok(()), Result::and);
         outcome.and(Ok(freed?))?;
         if !may_hold_back? {
             open.device.flush()?;
@@ -96,7 +107,8 @@ fn wrap(open: &Open, address: u64) -> Result<Binding> {
     let Some((start, bytes)) = cuda_users::allocation_at(address) else {
         return Err(Error::Refused(format!("{address:#x} is in no CUDA allocation")));
     };
-    let native = MaarNativeBuffer { size: size_of::<MaarNativeBuffer>(), handle: start, offset: 0, bytes };
+    let native =
+        MaarNativeBuffer { size: size_of::<MaarNativeBuffer>(), handle: start, offset: 0, bytes };
     // SAFETY: as under TVM's own runtime, the program keeps its memory until the work on it is done.
     Ok(Binding { buffer: unsafe { open.device.wrap_buffer(&native) }?, origin: address - start })
 }
@@ -110,7 +122,11 @@ pub(crate) struct Kernel {
 
 impl Kernel {
     pub(crate) fn new(function: Function, code: &Arc<Code>) -> Result<Self> {
-        Ok(Self { signature: Signature::new(function)?, code: code.clone(), loaded: PerDevice::default() })
+        Ok(Self {
+            signature: Signature::new(function)?,
+            code: code.clone(),
+            loaded: PerDevice::default(),
+        })
     }
 
     #[inline]
@@ -123,7 +139,10 @@ impl Kernel {
         devices::set_sync_needless(false);
         with_bindings(Api::Cuda.active(), pointers, |open, bindings| {
             let kernel = self.loaded.get(open, || self.load(open))?;
-            let (scalars, plain) = (slots.as_flattened(), Launch::new(kernel, grid));
+            // They end with the last one, and not with its slot.
+            let unused = self.signature.scalars().last().map_or(0, |ty| 8 - ty.bits.div_ceil(8));
+            let scalars = &slots.as_flattened()[..slots.len() * 8 - usize::from(unused)];
+            let plain = Launch::new(kernel, grid);
             Ok(open.device.run(&Launch { bindings, scalars, workgroup, shared_bytes, ..plain })?)
         })
     }
@@ -136,7 +155,11 @@ impl Kernel {
             _ => (MAAR_PARAMETER_SCALAR, slots.next(), ty.bits.div_ceil(8).into()),
         };
         let parameters = self.signature.arguments.iter().map(parameter);
-        let parameters = parameters.map(|(kind, at, bytes)| MaarParameter { kind, location: at.unwrap_or(0), bytes });
+        let parameters = parameters.map(|(kind, at, bytes)| MaarParameter {
+            kind,
+            location: at.unwrap_or(0),
+            bytes,
+        });
         self.code.kernel(open, &self.signature.name, &parameters.collect::<Vec<_>>())
     }
 }

@@ -105,7 +105,8 @@ impl Which {
     #[cold]
     fn open(self) -> Result<&'static Open> {
         // TVM's kernels are compiled with no limit on registers.
-        let unlimited = self.api == Api::Cuda && std::env::var_os("MAAR_CUDA_MAX_REGISTERS").is_none();
+        let unlimited =
+            self.api == Api::Cuda && std::env::var_os("MAAR_CUDA_MAX_REGISTERS").is_none();
         let settings: &[_] = if unlimited { &[("cuda_max_registers", "255")] } else { &[] };
         let device = self.api.session()?.open(self.index as u32, settings)?;
         let open = Open { properties: device.properties()?, device };
@@ -172,7 +173,8 @@ impl Which {
         self.enter(|Open { device, .. }| match device.mark() {
             Err(error) if error.status == MAAR_UNSUPPORTED => {
                 device.sync()?;
-                Ok(HOST_TIME | EPOCH.get_or_init(std::time::Instant::now).elapsed().as_nanos() as u64)
+                Ok(HOST_TIME
+                    | EPOCH.get_or_init(std::time::Instant::now).elapsed().as_nanos() as u64)
             }
             mark => Ok(mark?.to_raw()),
         })

@@ -76,7 +76,8 @@ pub(crate) fn write_vulkan(shaders: &[Shader]) -> Vec<u8> {
         // Extra tags, which only CUDA has.
         out.count(0);
         programs.push((function.name.clone(), code, uniform));
-        programs.extend(narrow_code.iter().map(|code| (function.name.clone() + NARROW, code, uniform)));
+        programs
+            .extend(narrow_code.iter().map(|code| (function.name.clone() + NARROW, code, uniform)));
     }
     out.count(programs.len());
     for (name, code, &uniform) in programs {
@@ -131,8 +132,7 @@ impl<'a> Reader<'a> {
     }
 
     fn text(&mut self) -> Read<String> {
-        String::from_utf8(self.string()?.into())
-            .map_err(|_| "a name is not UTF-8".into())
+        String::from_utf8(self.string()?.into()).map_err(|_| "a name is not UTF-8".into())
     }
 
     /// The count is only a claim, so memory grows with the items that are really there.
@@ -143,7 +143,8 @@ impl<'a> Reader<'a> {
     fn shaders(&mut self) -> Read<Vec<Shader>> {
         self.text()?;
         let functions = self.list(Self::function)?;
-        let programs = self.list(|reader| Ok((reader.text()?, Reader(reader.string()?).program()?)))?;
+        let programs =
+            self.list(|reader| Ok((reader.text()?, Reader(reader.string()?).program()?)))?;
         let mut programs = HashMap::<_, _>::from_iter(programs);
         let shader = |function: Function| {
             let missing = || format!("kernel {:?} has no code", function.name);
@@ -218,7 +219,10 @@ mod tests {
     fn every_truncation_is_an_error() {
         let bytes = write_vulkan(&kernels());
         for length in 0..bytes.len() {
-            assert!(matches!(read_vulkan(&bytes[..length]), Err(Error::Damaged { .. })), "{length}");
+            assert!(
+                matches!(read_vulkan(&bytes[..length]), Err(Error::Damaged { .. })),
+                "{length}"
+            );
         }
     }
 

@@ -18,7 +18,8 @@ impl<T> Default for PerDevice<T> {
 impl<T: Copy> PerDevice<T> {
     #[inline]
     pub(crate) fn get(&self, open: &'static Open, make: impl FnOnce() -> Result<T>) -> Result<T> {
-        let find = |list: &[(&Open, T)]| Some(list.iter().find(|each| std::ptr::eq(each.0, open))?.1);
+        let find =
+            |list: &[(&Open, T)]| Some(list.iter().find(|each| std::ptr::eq(each.0, open))?.1);
         if let Some(value) = find(&self.0.read()) {
             return Ok(value);
         }
@@ -40,7 +41,12 @@ impl Code {
     }
 
     #[cold]
-    pub(crate) fn kernel(&self, open: &'static Open, name: &str, parameters: &[MaarParameter]) -> Result<Kernel> {
+    pub(crate) fn kernel(
+        &self,
+        open: &'static Open,
+        name: &str,
+        parameters: &[MaarParameter],
+    ) -> Result<Kernel> {
         let create = || match open.device.create_program(self.format, &self.bytes) {
             Err(error) if error.status != MAAR_DEVICE_LOST => {
                 Err(Error::of_kernel(name, format_args!("can't be loaded: {error}")))

@@ -18,7 +18,10 @@ extern "C" fn at_load() {
     _ = maar_host::catch(|| {
         let is_wanted = symbol(OF_TVM).is_some() && symbol(c"maar_tvm_register").is_none();
         let is_asked = || std::env::var_os("MAAR_TVM").is_some_and(|value| value == "1");
-        if is_wanted && is_asked() && let Err(cause) = load_shim() {
+        if is_wanted
+            && is_asked()
+            && let Err(cause) = load_shim()
+        {
             _ = writeln!(std::io::stderr(), "maar: this program's TVM is not served: {cause}");
         }
         Ok(())
@@ -45,7 +48,8 @@ fn load_shim() -> Result<(), String> {
     // SAFETY: zeros are a valid `Dl_info`, and for this function the loader fills in a path.
     let own = unsafe {
         let mut info: libc::Dl_info = std::mem::zeroed();
-        (libc::dladdr(at_load as *const c_void, &mut info) != 0).then(|| CStr::from_ptr(info.dli_fname))
+        (libc::dladdr(at_load as *const c_void, &mut info) != 0)
+            .then(|| CStr::from_ptr(info.dli_fname))
     };
     let own = Path::new(std::ffi::OsStr::from_bytes(own.unwrap_or_default().to_bytes()));
     let path = CString::new(own.with_file_name("libmaar_tvm.so").as_os_str().as_bytes());

@@ -6,7 +6,9 @@ use crate::error::Result;
 use crate::ffi::Any;
 use crate::format::{DataType, Shader};
 use crate::kernel::{Code, PerDevice};
-use maar_host::abi::{MAAR_FORMAT_SPIRV, MAAR_PARAMETER_BUFFER, MAAR_PARAMETER_SCALAR, MaarParameter};
+use maar_host::abi::{
+    MAAR_FORMAT_SPIRV, MAAR_PARAMETER_BUFFER, MAAR_PARAMETER_SCALAR, MaarParameter,
+};
 use maar_host::{Binding, Buffer, Launch};
 use maar_kernels::tvm::{SLOT_BYTES, with_first_workgroup};
 use smallvec::SmallVec;
@@ -36,7 +38,8 @@ impl Kernel {
     pub(crate) fn new(shader: Shader) -> Result<Self> {
         let code = |bytes| Code::new(MAAR_FORMAT_SPIRV, bytes);
         let (loaded, part_code, parts) = Default::default();
-        let (signature, narrow_code) = (Signature::new(shader.function)?, shader.narrow_code.map(code));
+        let (signature, narrow_code) =
+            (Signature::new(shader.function)?, shader.narrow_code.map(code));
         Ok(Self { signature, code: code(shader.code), narrow_code, loaded, part_code, parts })
     }
 
@@ -52,10 +55,13 @@ impl Kernel {
             pointers.iter().map(|&pointer| Buffer::from_raw(pointer).into()).collect();
         devices::set_sync_needless(false);
         Api::Vulkan.active().enter(|open| {
-            let Loaded { kernel, is_narrow, max_grid } = self.loaded.get(open, || self.load(open))?;
+            let Loaded { kernel, is_narrow, max_grid } =
+                self.loaded.get(open, || self.load(open))?;
             if is_narrow {
                 let is_long = |ty: &DataType| ty.code != DataType::FLOAT && ty.bits == 64;
-                for (_, slot) in self.signature.scalars().zip(&*slots).filter(|each| is_long(each.0)) {
+                for (_, slot) in
+                    self.signature.scalars().zip(&*slots).filter(|each| is_long(each.0))
+                {
                     self.signature.in_32_bits(u64::from_le_bytes(*slot))?;
                 }
             }
@@ -72,8 +78,11 @@ impl Kernel {
             for (z, y) in starts(2).flat_map(|z| starts(1).map(move |y| (z, y))) {
                 for x in starts(0) {
                     slots.truncate(own);
-                    slots.extend([u64::from(x) | u64::from(y) << 32, z.into()].map(u64::to_le_bytes));
-                    let part = [0, 1, 2].map(|axis| (grid[axis] - [x, y, z][axis]).min(max_grid[axis]));
+                    slots.extend(
+                        [u64::from(x) | u64::from(y) << 32, z.into()].map(u64::to_le_bytes),
+                    );
+                    let part =
+                        [0, 1, 2].map(|axis| (grid[axis] - [x, y, z][axis]).min(max_grid[axis]));
                     run(kernel, part, slots)?;
                 }
             }
@@ -85,13 +94,22 @@ impl Kernel {
         self.narrow_code.as_ref().filter(|_| is_narrow).unwrap_or(&self.code)
     }
 
-    fn create(&self, open: &'static Open, code: &Code, more_slots: usize) -> Result<maar_host::Kernel> {
+    fn create(
+        &self,
+        open: &'static Open,
+        code: &Code,
+        more_slots: usize,
+    ) -> Result<maar_host::Kernel> {
         let scalars = self.signature.scalars().count();
         let buffer = |location| MaarParameter { kind: MAAR_PARAMETER_BUFFER, location, bytes: 0 };
         let buffers = (self.signature.arguments.len() - scalars) as u32;
         let mut parameters: Vec<_> = (0..buffers).map(buffer).collect();
         let bytes = ((scalars + more_slots) * SLOT_BYTES) as u32;
-        parameters.extend((bytes > 0).then_some(MaarParameter { kind: MAAR_PARAMETER_SCALAR, location: 0, bytes }));
+        parameters.extend((bytes > 0).then_some(MaarParameter {
+            kind: MAAR_PARAMETER_SCALAR,
+            location: 0,
+            bytes,
+        }));
         code.kernel(open, &self.signature.name, &parameters)
     }
 
@@ -107,7 +125,8 @@ impl Kernel {
     fn load_for_parts(&self, open: &'static Open, is_narrow: bool) -> Result<maar_host::Kernel> {
         let offset = (self.signature.scalars().count() * SLOT_BYTES) as u32;
         let words = with_first_workgroup(&self.code(is_narrow).bytes, offset)?;
-        let bytes = || Code::new(MAAR_FORMAT_SPIRV, words.into_iter().flat_map(u32::to_le_bytes).collect());
+        let bytes =
+            || Code::new(MAAR_FORMAT_SPIRV, words.into_iter().flat_map(u32::to_le_bytes).collect());
         self.create(open, self.part_code[usize::from(is_narrow)].get_or_init(bytes), POSITION_SLOTS)
     }
 

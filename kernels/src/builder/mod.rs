@@ -376,10 +376,7 @@ impl Builder {
                 .map(|each| plain(Op::Extension, vec![each.into()]))
                 .collect(),
             ext_inst_imports: vec![import],
-            memory_model: Some(plain(
-                Op::MemoryModel,
-                vec![addressing.into(), model.into()],
-            )),
+            memory_model: Some(plain(Op::MemoryModel, vec![addressing.into(), model.into()])),
             entry_points: vec![plain(Op::EntryPoint, entry)],
             execution_modes: modes.into_iter().map(mode).collect(),
             annotations: emit.annotations,

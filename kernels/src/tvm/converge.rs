@@ -25,8 +25,11 @@ struct Variation {
 impl Variation {
     fn of(kernel: &Kernel, body: &[Statement]) -> Vec<bool> {
         let (expressions, memories) = (kernel.expressions.len(), kernel.memories.len());
-        let mut found =
-            Self { expressions: vec![false; expressions], memories: vec![false; memories], grew: true };
+        let mut found = Self {
+            expressions: vec![false; expressions],
+            memories: vec![false; memories],
+            grew: true,
+        };
         while std::mem::take(&mut found.grew) {
             for id in 0..expressions {
                 let op = &kernel.expressions[Id(id)].op;
@@ -108,7 +111,9 @@ impl Converge<'_> {
                 }
                 (statement, _) if !statement.waits() => match (active, done.last_mut()) {
                     (None, _) => done.push(statement),
-                    (Some(active), Some(Statement::If { condition, arms })) if *condition == active => {
+                    (Some(active), Some(Statement::If { condition, arms }))
+                        if *condition == active =>
+                    {
                         arms[0].push(statement)
                     }
                     (Some(active), _) => done.push(Statement::guarded(active, vec![statement])),
@@ -121,15 +126,15 @@ impl Converge<'_> {
                         done.extend(self.sequence(arm, Some(flag)));
                     }
                 }
-                (Statement::If { condition, arms }, _) => {
-                    done.push(Statement::If { condition, arms: arms.map(|arm| self.sequence(arm, active)) })
-                }
+                (Statement::If { condition, arms }, _) => done.push(Statement::If {
+                    condition,
+                    arms: arms.map(|arm| self.sequence(arm, active)),
+                }),
                 (Statement::Loop(each), _) if self.varies[each.condition.0] => {
                     self.polled(each, active, &mut done)
                 }
-                (Statement::Loop(each), _) => {
-                    done.push(Statement::Loop(Loop { body: self.sequence(each.body, active), ..each }))
-                }
+                (Statement::Loop(each), _) => done
+                    .push(Statement::Loop(Loop { body: self.sequence(each.body, active), ..each })),
                 (wait, _) => done.push(wait),
             }
         }
@@ -148,7 +153,8 @@ impl Converge<'_> {
     fn polled(&mut self, each: Loop, active: Option<Id>, code: &mut Vec<Statement>) {
         let kernel = &mut *self.kernel;
         let [inside, again] = [(); 2].map(|()| kernel.cell(Space::Local, Type::BOOL));
-        let [poll, result] = [Space::Shared, Space::Local].map(|space| kernel.cell(space, Type::WORD));
+        let [poll, result] =
+            [Space::Shared, Space::Local].map(|space| kernel.cell(space, Type::WORD));
         let yes = kernel.expressions.integer(Type::BOOL, 1);
         code.extend([kernel.set(inside, active.unwrap_or(yes)), kernel.set(again, yes)]);
 
@@ -161,7 +167,8 @@ impl Converge<'_> {
         let [zero, one] = [0, 1].map(|value| kernel.expressions.integer(Type::WORD, value));
         let (place, votes) = (kernel.first(poll), kernel.get(poll, Type::WORD));
         let vote = Statement::Atomic { op: Atomic::Or, place, operands: vec![one], result };
-        let (any, condition) = (kernel.expressions.cast(votes, Type::BOOL), kernel.get(again, Type::BOOL));
+        let (any, condition) =
+            (kernel.expressions.cast(votes, Type::BOOL), kernel.get(again, Type::BOOL));
         body.extend([
             kernel.set(inside, stays),
             Statement::guarded(is_first, vec![kernel.set(poll, zero)]),

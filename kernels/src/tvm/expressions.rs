@@ -276,7 +276,10 @@ impl Expressions {
 
     /// An index that is less than `count`.
     pub(super) fn position(&mut self, op: Op, count: u32) -> Id {
-        self.insert(Expression { range: (0, i128::from(count) - 1), ..self.describe(Type::INT, op) })
+        self.insert(Expression {
+            range: (0, i128::from(count) - 1),
+            ..self.describe(Type::INT, op)
+        })
     }
 
     /// A new variable, of which all is known that is known of `model`.

@@ -17,14 +17,16 @@ pub fn with_first_workgroup(code: &[u8], offset: u32) -> Result<Vec<u32>> {
     let Some(header) = &mut module.header else { bail!("has no header") };
     let decorated = |decoration: Decoration, value: Option<Operand>| -> Vec<Word> {
         let wanted: Vec<Operand> = [decoration.into()].into_iter().chain(value).collect();
-        let marks = module.annotations.iter().filter(|each| each.operands.get(1..) == Some(&wanted));
+        let marks =
+            module.annotations.iter().filter(|each| each.operands.get(1..) == Some(&wanted));
         marks.map(|each| each.id(0)).collect()
     };
     let positions = decorated(Decoration::BuiltIn, Some(BuiltIn::WorkgroupId.into()));
     let blocks = decorated(Decoration::Block, None);
 
     // The block gains members of a type that must be declared before it.
-    let (mut emit, globals) = (Emitter::new(header.bound), std::mem::take(&mut module.types_global_values));
+    let (mut emit, globals) =
+        (Emitter::new(header.bound), std::mem::take(&mut module.types_global_values));
     let (integers, mut globals): (Vec<_>, Vec<_>) =
         globals.into_iter().partition(|each| each.op() == Op::TypeInt);
     integers.into_iter().for_each(|each| emit.keep(each));
@@ -54,26 +56,33 @@ pub fn with_first_workgroup(code: &[u8], offset: u32) -> Result<Vec<u32>> {
         emit.keep(global);
     }
     for axis in 0..3 {
-        let place = [(first_member + axis).into(), Decoration::Offset.into(), (offset + 4 * axis).into()];
-        emit.annotations.push(plain(Op::MemberDecorate, [&[Operand::IdRef(block)], &place[..]].concat()));
+        let place =
+            [(first_member + axis).into(), Decoration::Offset.into(), (offset + 4 * axis).into()];
+        emit.annotations
+            .push(plain(Op::MemberDecorate, [&[Operand::IdRef(block)], &place[..]].concat()));
     }
     let variable = known.unwrap_or_else(|| {
         let pointer = emit.pointer_type(class, block);
         emit.variable(class, pointer)
     });
     if known.is_none() && header.version() >= (1, 4) {
-        module.entry_points.iter_mut().for_each(|entry| entry.operands.push(Operand::IdRef(variable)));
+        module
+            .entry_points
+            .iter_mut()
+            .for_each(|entry| entry.operands.push(Operand::IdRef(variable)));
     }
 
     let triple = emit.share(Op::TypeVector, None, vec![Operand::IdRef(word), 3u32.into()]);
     // Each pointer to the position, or with its index to one axis of it.
-    let mut pointers: FxHashMap<Word, Option<Word>> = positions.iter().map(|&id| (id, None)).collect();
+    let mut pointers: FxHashMap<Word, Option<Word>> =
+        positions.iter().map(|&id| (id, None)).collect();
     for block in module.functions.iter_mut().flat_map(|function| &mut function.blocks) {
         for each in std::mem::take(&mut block.instructions) {
             let axis = match (each.op(), pointers.get(&each.id(0)).copied()) {
                 (Op::Load, Some(axis)) => axis,
                 (op, pointer) => {
-                    if matches!(op, Op::AccessChain | Op::InBoundsAccessChain) && pointer.is_some() {
+                    if matches!(op, Op::AccessChain | Op::InBoundsAccessChain) && pointer.is_some()
+                    {
                         pointers.insert(each.result(), Some(each.id(1)));
                     }
                     emit.code.push(each);

@@ -27,7 +27,8 @@ pub(super) fn add_barriers(kernel: &mut Kernel) {
             read[memory] = true;
         }
     }
-    let watched: Vec<bool> = kernel.memories.iter().zip(read).map(|(m, r)| r && m.written).collect();
+    let watched: Vec<bool> =
+        kernel.memories.iter().zip(read).map(|(m, r)| r && m.written).collect();
     if threads > 1 && watched.contains(&true) {
         let (variables, cache, locals, pending) = Default::default();
         let mut trial = Trial { kernel, watched, variables, cache, locals, pending, spent: 0 };
@@ -57,7 +58,8 @@ impl Values {
 
 /// Large numbers that don't collide, so that only threads with the same inputs share an index.
 fn made_up(seed: usize, input: i64) -> i64 {
-    let mixed = (input as u64 ^ (seed as u64) << 40).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let mixed =
+        (input as u64 ^ (seed as u64) << 40).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     (1 << 20) + (mixed >> 36) as i64
 }
 
@@ -73,7 +75,9 @@ struct Access {
 
 impl Access {
     fn elements(&self) -> impl Iterator<Item = (i64, usize)> {
-        let of = move |&thread| (0..self.length).map(move |at| (self.first.at(thread).wrapping_add(at), thread));
+        let of = move |&thread| {
+            (0..self.length).map(move |at| (self.first.at(thread).wrapping_add(at), thread))
+        };
         self.threads.iter().flat_map(of)
     }
 }
@@ -125,7 +129,9 @@ impl Trial<'_> {
                 Statement::Barrier => self.pending.clear(),
                 Statement::If { condition, arms } => {
                     let takers = self.takers(*condition, threads);
-                    arms.iter_mut().zip(takers).for_each(|(arm, takers)| self.sequence(arm, &takers));
+                    arms.iter_mut()
+                        .zip(takers)
+                        .for_each(|(arm, takers)| self.sequence(arm, &takers));
                 }
                 Statement::Loop(each) => self.turns(each, threads),
                 statement => {
@@ -143,7 +149,8 @@ impl Trial<'_> {
     /// With other data, or where all threads agree on a guess, either arm might be the one that runs.
     fn takers(&mut self, condition: Id, threads: &Threads) -> [Threads; 2] {
         let holds = self.value(condition);
-        let (yes, no): (Vec<_>, Vec<_>) = threads.iter().partition(|&&thread| holds.at(thread) != 0);
+        let (yes, no): (Vec<_>, Vec<_>) =
+            threads.iter().partition(|&&thread| holds.at(thread) != 0);
         let is_open = self.kernel.expressions[condition].is_data || yes.is_empty() || no.is_empty();
         match holds.guessed && is_open {
             true => [threads.clone(), threads.clone()],
@@ -156,12 +163,14 @@ impl Trial<'_> {
         let nests = each.body.iter().any(|s| s.any(&|s| matches!(s, Statement::Loop(_))));
         let mut threads = threads.clone();
         for turn in 0..MANY_TURNS {
-            let counter = |thread| start.at(thread).wrapping_add(step.at(thread).wrapping_mul(turn));
+            let counter =
+                |thread| start.at(thread).wrapping_add(step.at(thread).wrapping_mul(turn));
             self.variables.insert(each.counter, Values::combined(&[&start, &step], counter));
             self.cache.clear();
             let is_long = nests || self.value(each.condition).guessed;
             [threads, _] = self.takers(each.condition, &threads);
-            if threads.is_empty() || is_long && turn >= FEW_TURNS || turn > 0 && self.spent > BUDGET {
+            if threads.is_empty() || is_long && turn >= FEW_TURNS || turn > 0 && self.spent > BUDGET
+            {
                 break;
             }
             self.sequence(&mut each.body, &threads);
@@ -173,7 +182,9 @@ impl Trial<'_> {
         let (mut inputs, mut writes) = (Vec::new(), Vec::new());
         match statement {
             Statement::Bind { values, .. } => inputs.extend(values),
-            Statement::Atomic { place, operands, .. } => inputs.extend([&[place.index], &operands[..]].concat()),
+            Statement::Atomic { place, operands, .. } => {
+                inputs.extend([&[place.index], &operands[..]].concat())
+            }
             Statement::Store(parts) => {
                 for (place, values) in parts {
                     inputs.extend([&[place.index], &values[..]].concat());
@@ -185,12 +196,15 @@ impl Trial<'_> {
         }
         let (mut reads, mut seen) = (Vec::new(), FxHashSet::default());
         inputs.iter().for_each(|&input| self.reads(input, threads, &mut seen, &mut reads));
-        let splits = writes.iter().any(|write| reads.iter().any(|read| read.memory == write.memory));
+        let splits =
+            writes.iter().any(|write| reads.iter().any(|read| read.memory == write.memory));
 
         for (accesses, is_write) in [(reads, false), (writes, true)] {
             for access in &accesses {
                 let mut others = [true, false].into_iter().take(1 + usize::from(is_write));
-                if others.any(|kind| self.pending.entry((access.memory, kind)).or_default().meets(access)) {
+                if others.any(|kind| {
+                    self.pending.entry((access.memory, kind)).or_default().meets(access)
+                }) {
                     self.kernel.memories[access.memory].coherent = true;
                     return Some(match statement {
                         Statement::Store(parts) if is_write && splits => self.split(parts.clone()),
@@ -239,7 +253,9 @@ impl Trial<'_> {
                         self.locals.retain(|key, _| key.0 != *memory);
                         continue;
                     };
-                    if let Some(old) = self.locals.get(&(*memory, index)).filter(|_| threads.len() < all) {
+                    if let Some(old) =
+                        self.locals.get(&(*memory, index)).filter(|_| threads.len() < all)
+                    {
                         let mut each: Vec<i64> = (0..all).map(|thread| old.at(thread)).collect();
                         threads.iter().for_each(|&thread| each[thread] = new.at(thread));
                         new = Values { each: each.into(), guessed: old.guessed || new.guessed };
@@ -262,7 +278,13 @@ impl Trial<'_> {
         Some(Access { memory, first, length: scale * i64::from(lanes), threads: threads.clone() })
     }
 
-    fn reads(&mut self, id: Id, threads: &Threads, seen: &mut FxHashSet<Id>, found: &mut Vec<Access>) {
+    fn reads(
+        &mut self,
+        id: Id,
+        threads: &Threads,
+        seen: &mut FxHashSet<Id>,
+        found: &mut Vec<Access>,
+    ) {
         if !self.kernel.expressions[id].reads_shared || threads.is_empty() || !seen.insert(id) {
             return;
         }
@@ -300,7 +322,9 @@ impl Trial<'_> {
         let same = |value, guessed| Values { each: [value].into(), guessed };
         let select = |trial: &mut Self, ids: [Id; 3]| {
             let [holds, yes, no] = ids.map(|id| trial.value(id));
-            Values::combined(&[&holds, &yes, &no], |t| if holds.at(t) != 0 { yes.at(t) } else { no.at(t) })
+            Values::combined(&[&holds, &yes, &no], |t| {
+                if holds.at(t) != 0 { yes.at(t) } else { no.at(t) }
+            })
         };
         Some(match op {
             _ if ty.is_float() => return None,
@@ -310,7 +334,10 @@ impl Trial<'_> {
             Op::ThreadIndex => Values { each: (0..threads).collect(), guessed: false },
             Op::Thread(axis) => {
                 let below: i64 = sizes[..axis].iter().product();
-                Values { each: (0..threads).map(|t| t / below % sizes[axis]).collect(), guessed: false }
+                Values {
+                    each: (0..threads).map(|t| t / below % sizes[axis]).collect(),
+                    guessed: false,
+                }
             }
             Op::Cast(a) | Op::Not(a) => {
                 let (a, flips) = (self.value(a), matches!(op, Op::Not(_)));

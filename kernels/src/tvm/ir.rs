@@ -61,15 +61,33 @@ pub(super) struct Place {
 #[derive(Clone, Debug)]
 pub(super) enum Statement {
     /// Gives variables their values, for the rest of the list.
-    Bind { variables: Vec<Id>, values: Vec<Id> },
+    Bind {
+        variables: Vec<Id>,
+        values: Vec<Id>,
+    },
     /// All values are computed before the first is stored.
     Store(Vec<(Place, Vec<Id>)>),
-    Atomic { op: Atomic, place: Place, operands: Vec<Id>, result: usize },
+    Atomic {
+        op: Atomic,
+        place: Place,
+        operands: Vec<Id>,
+        result: usize,
+    },
     /// Takes the value that another thread of the subgroup has, by its index in the workgroup.
-    Shuffle { value: Id, thread: Id, result: usize },
-    Matrix { shape: [u32; 3], op: Matrix },
+    Shuffle {
+        value: Id,
+        thread: Id,
+        result: usize,
+    },
+    Matrix {
+        shape: [u32; 3],
+        op: Matrix,
+    },
     Barrier,
-    If { condition: Id, arms: [Vec<Statement>; 2] },
+    If {
+        condition: Id,
+        arms: [Vec<Statement>; 2],
+    },
     Loop(Loop),
 }
 
@@ -100,8 +118,15 @@ pub(super) enum Atomic {
 
 #[derive(Clone, Debug)]
 pub(super) enum Matrix {
-    Fill { fragment: Place, value: Id },
-    Move { fragment: Place, rows: Rows, stores: bool },
+    Fill {
+        fragment: Place,
+        value: Id,
+    },
+    Move {
+        fragment: Place,
+        rows: Rows,
+        stores: bool,
+    },
     /// The result, the two factors and the addend.
     Product([Place; 4]),
 }

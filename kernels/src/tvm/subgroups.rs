@@ -45,7 +45,8 @@ impl Exchanges {
             memory
         });
         let own = Place { memory, index: kernel.expressions.position(Op::ThreadIndex, threads) };
-        let (result, value) = (kernel.cell(Space::Local, ty), kernel.expressions.cast(value, stored));
+        let (result, value) =
+            (kernel.cell(Space::Local, ty), kernel.expressions.cast(value, stored));
         let taken = kernel.load(Place { memory, index: thread }, stored, 1)[0];
         let (publish, take) = (kernel.store(vec![(own, vec![value])]), kernel.set(result, taken));
         let by_memory = vec![publish, Statement::Barrier, take, Statement::Barrier];
@@ -61,7 +62,11 @@ impl Exchanges {
 
     /// For Vulkan, TVM reduces across threads in a tree in shared memory, with a barrier after each
     /// level. This gives the last levels a way by shuffles, which combines in the same order.
-    pub(super) fn reduction(&self, kernel: &mut Kernel, mut code: Vec<Statement>) -> Vec<Statement> {
+    pub(super) fn reduction(
+        &self,
+        kernel: &mut Kernel,
+        mut code: Vec<Statement>,
+    ) -> Vec<Statement> {
         let Some(last) = code.iter().rposition(|each| step(kernel, each, 1).is_some()) else {
             return code;
         };
@@ -78,7 +83,8 @@ impl Exchanges {
         else {
             return code;
         };
-        let (ty, threads, mut shuffles) = (kernel.expressions[own].ty, kernel.threads(), Vec::new());
+        let (ty, threads, mut shuffles) =
+            (kernel.expressions[own].ty, kernel.threads(), Vec::new());
         let mut value = kernel.bind_one(own, &mut shuffles);
         for distance in (0..width.ilog2()).rev().map(|level| 1u32 << level) {
             let thread = kernel.expressions.position(Op::ThreadIndex, threads);

@@ -288,6 +288,13 @@ int cuMemHostGetDevicePointer_v2(Address *address, Address start, unsigned) {
     return *address = start, !known(start, 1);
 }
 int cuPointerGetAttribute(Address *value, int attribute, Address start) {
+    // The start and the size of its allocation, which need no context.
+    if (attribute == 11 || attribute == 12) {
+        LOCK;
+        if (!known(start, 1)) return 1;
+        const auto [first, bytes] = *std::prev(driver.memory.upper_bound(start));
+        return *value = attribute == 11 ? first : Address(bytes), 0;
+    }
     ENTER;
     if (!known(start, 1)) return 1;
     const auto owner = driver.owners.find(std::prev(driver.memory.upper_bound(start))->first);

@@ -94,7 +94,9 @@ def case_functions_of_two_floats():
         x, y = pairs(some_floats(dtype, 2048), 26)
         results = tabulate([getattr(tirx, name) for name in [*functions, "nextafter"]], x, y)
         for (name, function), result in zip(functions.items(), results, strict=False):
-            places = 6 + 2 * np.minimum(abs(y), 2000 / (dtype != "float16" or 1e9)) * (name == "pow")
+            places = 6 + 2 * np.minimum(abs(y), 2000 / (dtype != "float16" or 1e9)) * (
+                name == "pow"
+            )
             exact = function(x.astype("longdouble"), y.astype("longdouble"))
             assert_near(name, result, exact, places * (name != "fmod"), x, y)
         assert_array_equal(results[-1], np.nextafter(x, y))
@@ -115,7 +117,9 @@ def some_integers(dtype, count):
     info = np.iinfo(dtype)
     special = np.array([0, 1, 2, 7, info.max, info.min, info.max // 2], dtype)
     bits = random.integers(info.min, info.max, count - 2 * len(special), dtype, endpoint=True)
-    return np.concatenate([special, ~special, bits >> random.integers(0, info.bits, len(bits), dtype)])
+    return np.concatenate(
+        [special, ~special, bits >> random.integers(0, info.bits, len(bits), dtype)]
+    )
 
 
 def case_operations_on_integers():
@@ -147,7 +151,9 @@ def case_operations_on_integers():
         if bits >= 32:
             zeros = [bits - value.bit_length() for value in unsigned]
             operations.append((lambda x, y, d, c: tirx.clz(x), zeros))
-        results = tabulate([formula for formula, _ in operations], x, y, divisor, count, lanes=lanes)
+        results = tabulate(
+            [formula for formula, _ in operations], x, y, divisor, count, lanes=lanes
+        )
         for position, (result, (_, expected)) in enumerate(zip(results, operations, strict=True)):
             assert_array_equal(result, expected, f"operation {position} on {dtype}")
 
@@ -199,7 +205,9 @@ def case_random_index_arithmetic_in_64_bits():
         return values[-1]
 
     seeds, long = range(60), lambda value: tirx.const(value, "int64")
-    results = te.compute((256,), lambda i: [formula(s, i.astype("int64"), long) for s in seeds[:30]])
+    results = te.compute(
+        (256,), lambda i: [formula(s, i.astype("int64"), long) for s in seeds[:30]]
+    )
     more = te.compute((256,), lambda i: [formula(s, i.astype("int64"), long) for s in seeds[30:]])
     tensors = [empty((256,), "int64") for _ in seeds]
     build([*results, *more])(*tensors)

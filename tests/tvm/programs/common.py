@@ -57,7 +57,10 @@ def own_target(device=DEVICE):
 
 def relax_module(formula, *inputs):
     """`formula` of Relax's operators, on tensors like these arrays."""
-    builder, kind = relax.BlockBuilder(), getattr(relax, "TensorStructInfo", None) or relax.TensorType
+    builder, kind = (
+        relax.BlockBuilder(),
+        getattr(relax, "TensorStructInfo", None) or relax.TensorType,
+    )
     parameters = [relax.Var(f"x{i}", kind(x.shape, str(x.dtype))) for i, x in enumerate(inputs)]
     with builder.function("main", parameters):
         with builder.dataflow():

@@ -165,7 +165,7 @@ def case_a_kernel_runs_behind_the_rpc_server():
         assert_array_equal(arguments[1].numpy(), data * 2)
         assert module.time_evaluator("main", device, number=2)(*arguments).mean > 0
         # Only Maar's shim defines it.
-        remote.get_function("maar.vulkan_from_webgpu")
+        remote.get_function("maar.compile_vulkan")
     finally:
         server.terminate()
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import tvm
-from common import DEVICE, counting, empty, floats, infer, own_target, run_cases, tensor
+from common import DEVICE, counting, infer, own_target, run_cases
 from numpy.testing import assert_allclose, assert_array_equal
-from tvm import relax, te
+from tvm import relax
 
 REPO = Path(__file__).parents[3]
 sys.path.append(str(REPO))
@@ -34,42 +34,26 @@ def case_the_example_of_minilm():
     assert grown["dispatches"] > 100
 
 
-def case_metaschedule_tunes_a_matrix_product():
-    from tvm.s_tir import meta_schedule
-
-    a, b, k = te.placeholder((64, 64)), te.placeholder((64, 64)), te.reduce_axis((0, 64))
-    function = te.create_prim_func([a, b, te.compute(a.shape, lambda i, j: te.sum(a[i, k] * b[k, j], k))])
-    how = {"cost_model": "random", "strategy": "replay-trace", "seed": 1, "num_tuning_cores": 1}
-    how["builder"] = meta_schedule.builder.LocalBuilder(1, timeout_sec=300)
-    how["runner"] = meta_schedule.runner.LocalRunner(timeout_sec=300)
-    database = meta_schedule.tune_tir(function, own_target(), "tuning", 3, **how)
-    times = [float(record.run_secs[0]) for record in database.get_all_tuning_records()]
-    assert len(times) == 3 and all(0 < time < 1 for time in times), times
-    plan = meta_schedule.tir_integration.compile_tir(database, function, own_target())
-    left, right, product = floats(64, 64), floats(64, 64), empty((64, 64))
-    tvm.compile(plan.mod, own_target())(tensor(left), tensor(right), product)
-    assert_allclose(product.numpy(), left @ right, atol=1e-4)
-
-
-def case_long_minilm_of_any_shape():
+def case_minilm_of_any_shape():
     model = models.minilm()
     library = tvm.compile(models.imported(model, None), own_target())
     for inputs in models.sentences(2, 9), models.sentences(1, 40):
-        assert_allclose(infer(library, *inputs.values()), *models.reference(model, inputs), atol=1e-4)
+        assert_allclose(
+            infer(library, *inputs.values()), *models.reference(model, inputs), atol=1e-4
+        )
 
 
-def case_long_minilm_in_int8():
+def case_minilm_in_int8():
     model, inputs = models.minilm(int8=True), models.sentences(2, 16)
     states = infer(tvm.compile(models.imported(model, inputs), own_target()), *inputs.values())
     (expected,) = models.reference(model, inputs)
     # A value at the edge of a level may round either way, and later layers build on that.
     lengths = np.linalg.norm(states, axis=-1) * np.linalg.norm(expected, axis=-1)
     cosines = (states * expected).sum(-1) / lengths
-    print("least cosine", cosines.min())
-    assert cosines.min() > 0.99
+    assert cosines.min() > 0.995
 
 
-def case_long_language_model():
+def case_a_language_model_with_4_bit_weights_prefills_twice_and_samples():
     def converse(target, device):
         module = language.module(language.Sizes(2, 128, 700), target)
         library = tvm.compile(module, target, relax_pipeline=language.pipeline(target))

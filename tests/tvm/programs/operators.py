@@ -116,7 +116,9 @@ def verdict(formula, inputs, dtype, target):
     return ("match", "") if same.all() else ("differs", detail)
 
 
-CPU = tvm.transform.Sequential([relax.backend.DispatchSortScan(), relax.get_pipeline("default_build")])
+CPU = tvm.transform.Sequential(
+    [relax.backend.DispatchSortScan(), relax.get_pipeline("default_build")]
+)
 
 
 def main():

@@ -11,7 +11,9 @@ TARGETS = [tvm.target.Target("vulkan"), own_target()]
 
 
 def atomic_add(element, value):
-    return tvm.tirx.call_intrin(str(value.ty.dtype), "tirx.atomic_add", T.address_of(element), value)
+    return tvm.tirx.call_intrin(
+        str(value.ty.dtype), "tirx.atomic_add", T.address_of(element), value
+    )
 
 
 def run(function, *arrays, target="vulkan"):
@@ -98,7 +100,7 @@ def case_shuffles_work_at_any_width():
     for dtype, width in ("float16", 4), ("int64", 4), ("float32", 32):
         given, lane = random.integers(-99, 99, (2, 32)).astype(dtype), np.arange(32) % width
         wanted = [lane * 0 + 3, lane - 2, lane + 1, lane ^ 3]
-        sources = [np.where((0 <= w) & (w < width), w, lane) - lane + np.arange(32) for w in wanted]
+        sources = [np.where((w >= 0) & (w < width), w, lane) - lane + np.arange(32) for w in wanted]
         expected = np.array([given[:, source] for source in sources])
         expected[3, 0] = 0
         for target, has_instruction in zip(TARGETS, [False, True], strict=True):

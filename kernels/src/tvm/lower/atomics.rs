@@ -30,7 +30,8 @@ pub(super) fn apply<'b>(
     };
     let instruction = |op, inputs: &[Value]| {
         let relaxed = Operand::IdMemorySemantics(builder.word(0u32).id());
-        let mut all = vec![Operand::IdRef(pointer), Operand::IdScope(builder.word(scope as u32).id())];
+        let mut all =
+            vec![Operand::IdRef(pointer), Operand::IdScope(builder.word(scope as u32).id())];
         all.extend(vec![relaxed; inputs.len().max(1)]);
         all.extend(ids(&inputs.iter().map(|input| input.id()).collect::<Vec<_>>()));
         builder.raw(op, held, all)
@@ -55,7 +56,8 @@ pub(super) fn apply<'b>(
     }
 
     let shift = (index & (per_word - 1)).resize(Scalar::U32) * u64::from(ty.bits);
-    let (mask, seen) = (builder.constant(held, truncate(u64::MAX, ty.bits)), builder.variable(held));
+    let (mask, seen) =
+        (builder.constant(held, truncate(u64::MAX, ty.bits)), builder.variable(held));
     let updated = |old: Value<'b>| match op {
         Atomic::Add => old + given,
         Atomic::Subtract => old - given,

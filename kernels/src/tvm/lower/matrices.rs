@@ -4,7 +4,9 @@
 //! all of it.
 
 use rspirv::dr::Operand;
-use rspirv::spirv::{Capability, CooperativeMatrixOperands, Op as Spirv, Scope, StorageClass, Word};
+use rspirv::spirv::{
+    Capability, CooperativeMatrixOperands, Op as Spirv, Scope, StorageClass, Word,
+};
 
 use super::Lowering;
 use super::values::holding;
@@ -61,20 +63,29 @@ impl<'b> Lowering<'b> {
         let component = match (element.kind, element.bits) {
             (Kind::Float, _) => builder.type_id(holding(element)),
             (kind, bits) => {
-                let needs = [(8, Capability::Int8), (16, Capability::Int16), (64, Capability::Int64)];
-                needs.into_iter().filter(|each| each.0 == bits).for_each(|each| builder.require(each.1, ""));
+                let needs =
+                    [(8, Capability::Int8), (16, Capability::Int16), (64, Capability::Int64)];
+                needs
+                    .into_iter()
+                    .filter(|each| each.0 == bits)
+                    .for_each(|each| builder.require(each.1, ""));
                 let operands = vec![bits.into(), u32::from(kind == Kind::Int).into()];
                 builder.emit(|emit| emit.share(Spirv::TypeInt, None, operands))
             }
         };
         let mut operands = vec![Operand::IdRef(component), self.scope(Scope::Subgroup)];
-        operands.extend(ids(&[sides[0], sides[1], role as u32].map(|number| builder.word(number).id())));
-        let tile_type = builder.emit(|emit| emit.share(Spirv::TypeCooperativeMatrixKHR, None, operands));
-        let variable = self.memories.view(place.memory, self.memories.unit(place.memory, element, 1), || {
-            let length = memory.bytes.div_ceil((element.bytes() * sides[0] * sides[1]).into());
-            let operands = ids(&[tile_type, builder.word(length.max(1)).id()]);
-            builder.local(builder.emit(|emit| emit.share(Spirv::TypeArray, None, operands)), None)
-        });
+        operands.extend(ids(
+            &[sides[0], sides[1], role as u32].map(|number| builder.word(number).id())
+        ));
+        let tile_type =
+            builder.emit(|emit| emit.share(Spirv::TypeCooperativeMatrixKHR, None, operands));
+        let variable =
+            self.memories.view(place.memory, self.memories.unit(place.memory, element, 1), || {
+                let length = memory.bytes.div_ceil((element.bytes() * sides[0] * sides[1]).into());
+                let operands = ids(&[tile_type, builder.word(length.max(1)).id()]);
+                builder
+                    .local(builder.emit(|emit| emit.share(Spirv::TypeArray, None, operands)), None)
+            });
         let first = self.value_in(place.index, Scalar::U32) * u64::from(counts[0] * counts[1]);
         Fragment { variable, tile_type, component, element, sides, counts, first }
     }
@@ -82,12 +93,19 @@ impl<'b> Lowering<'b> {
     pub(super) fn matrix(&self, shape: [u32; 3], op: &Matrix) {
         match *op {
             Matrix::Fill { fragment, value } => {
-                let (fragment, mut value) = (self.fragment(fragment, shape), self.whole(value).id());
+                let (fragment, mut value) =
+                    (self.fragment(fragment, shape), self.whole(value).id());
                 let filled = self.builder.emit(|emit| {
                     match (fragment.element.kind, fragment.element.bits) {
-                        (Kind::Int, ..32) => value = emit.op(Spirv::SConvert, fragment.component, &[value]),
-                        (Kind::Uint, ..32) => value = emit.op(Spirv::UConvert, fragment.component, &[value]),
-                        (Kind::Int, _) => value = emit.op(Spirv::Bitcast, fragment.component, &[value]),
+                        (Kind::Int, ..32) => {
+                            value = emit.op(Spirv::SConvert, fragment.component, &[value])
+                        }
+                        (Kind::Uint, ..32) => {
+                            value = emit.op(Spirv::UConvert, fragment.component, &[value])
+                        }
+                        (Kind::Int, _) => {
+                            value = emit.op(Spirv::Bitcast, fragment.component, &[value])
+                        }
                         _ => {}
                     }
                     emit.op(Spirv::CompositeConstruct, fragment.tile_type, &[value])
@@ -97,7 +115,9 @@ impl<'b> Lowering<'b> {
             Matrix::Move { fragment, rows, stores } => {
                 self.transfer(&self.fragment(fragment, shape), rows, stores)
             }
-            Matrix::Product(places) => self.product(places.map(|place| self.fragment(place, shape))),
+            Matrix::Product(places) => {
+                self.product(places.map(|place| self.fragment(place, shape)))
+            }
         }
     }
 
@@ -106,7 +126,8 @@ impl<'b> Lowering<'b> {
         let unit = self.memories.unit(memory, fragment.element, rows.lanes);
         // Elements of the fragment, as units of the memory.
         let in_units = |count: Value<'b>| {
-            (count * u64::from(fragment.element.bits / unit.ty.bits)) >> u64::from(unit.lanes.ilog2())
+            (count * u64::from(fragment.element.bits / unit.ty.bits))
+                >> u64::from(unit.lanes.ilog2())
         };
         let first = self.value(rows.first.index);
         let stride = self.value_in(rows.stride, first.ty);
@@ -114,7 +135,8 @@ impl<'b> Lowering<'b> {
         for tile in fragment.tiles() {
             let [row, column] = [0, 1].map(|side| u64::from(tile[side] * fragment.sides[side]));
             let [lines, along] = if rows.by_columns { [column, row] } else { [row, column] };
-            let pointer = self.memories.pointer(memory, unit, in_units(first + stride * lines + along));
+            let pointer =
+                self.memories.pointer(memory, unit, in_units(first + stride * lines + along));
             let mut operands = ids(&[pointer]);
             operands.extend(stores.then(|| Operand::IdRef(fragment.get(tile))));
             operands.extend(ids(&[layout, in_units(stride).resize(Scalar::U32).id()]));
@@ -123,7 +145,10 @@ impl<'b> Lowering<'b> {
                 builder.effect(Spirv::CooperativeMatrixStoreKHR, operands);
             } else {
                 let op = Spirv::CooperativeMatrixLoadKHR;
-                fragment.set(tile, builder.emit(|emit| emit.instruction(op, fragment.tile_type, operands)));
+                fragment.set(
+                    tile,
+                    builder.emit(|emit| emit.instruction(op, fragment.tile_type, operands)),
+                );
             }
         }
     }
@@ -135,7 +160,8 @@ impl<'b> Lowering<'b> {
             signs |= Signs::MATRIX_A_SIGNED_COMPONENTS_KHR | Signs::MATRIX_B_SIGNED_COMPONENTS_KHR;
         }
         if result.element.kind == Kind::Int {
-            signs |= Signs::MATRIX_C_SIGNED_COMPONENTS_KHR | Signs::MATRIX_RESULT_SIGNED_COMPONENTS_KHR;
+            signs |=
+                Signs::MATRIX_C_SIGNED_COMPONENTS_KHR | Signs::MATRIX_RESULT_SIGNED_COMPONENTS_KHR;
         }
         for [row, column] in result.tiles() {
             let add = |sum, step| {

@@ -6,9 +6,7 @@
 use std::cell::RefCell;
 
 use rspirv::dr::Operand;
-use rspirv::spirv::{
-    Capability, Decoration, MemoryAccess, Op as Spirv, Scope, StorageClass, Word,
-};
+use rspirv::spirv::{Capability, Decoration, MemoryAccess, Op as Spirv, Scope, StorageClass, Word};
 use rustc_hash::FxHashMap;
 
 use super::values::{from_bits, holding, to_bits};
@@ -31,7 +29,11 @@ pub(super) struct Unit {
 
 impl Unit {
     fn new(ty: Type, lanes: u32) -> Self {
-        Self { ty: if ty.is_float() { ty } else { Type::unsigned(ty.bits) }, lanes, stored_bits: ty.bits }
+        Self {
+            ty: if ty.is_float() { ty } else { Type::unsigned(ty.bits) },
+            lanes,
+            stored_bits: ty.bits,
+        }
     }
 
     /// One that serves all accesses of a memory.
@@ -56,7 +58,11 @@ impl Unit {
             false => builder.type_id(holding(self.ty)),
         };
         let vector = vec![Operand::IdRef(lane), self.lanes.into()];
-        if self.lanes == 1 { lane } else { builder.emit(|emit| emit.share(Spirv::TypeVector, None, vector)) }
+        if self.lanes == 1 {
+            lane
+        } else {
+            builder.emit(|emit| emit.share(Spirv::TypeVector, None, vector))
+        }
     }
 }
 
@@ -88,13 +94,17 @@ impl<'b> Memories<'b> {
         let (mut arrays, mut shared_bytes) = (FxHashMap::default(), 0);
         for (index, memory) in kernel.memories.iter().enumerate() {
             if memory.space == Space::Buffer {
-                memory.accesses.iter().try_for_each(|access| require_storage(builder, target, access.0))?;
+                memory
+                    .accesses
+                    .iter()
+                    .try_for_each(|access| require_storage(builder, target, access.0))?;
                 continue;
             }
             let Some(mut unit) = Unit::common(memory) else { continue };
             let length = memory.bytes.div_ceil((unit.ty.bytes() * unit.lanes).into()).max(1);
             if unit.is_narrow() {
-                let is_denied = target.flag(&format!("supports_int{}", unit.ty.bits)) == Some(false);
+                let is_denied =
+                    target.flag(&format!("supports_int{}", unit.ty.bits)) == Some(false);
                 let is_few = length * u64::from(unit.lanes) <= FEW_ELEMENTS;
                 match memory.space == Space::Local || !is_explicit && (is_denied || is_few) {
                     true => unit.stored_bits = 32,
@@ -102,9 +112,14 @@ impl<'b> Memories<'b> {
                     false => builder.require(Capability::Int16, ""),
                 }
             }
-            let (element, is_indexed) = (unit.type_id(builder), length > 1 || memory.space == Space::Shared);
+            let (element, is_indexed) =
+                (unit.type_id(builder), length > 1 || memory.space == Space::Shared);
             let operands = ids(&[element, builder.word(length).id()]);
-            let ty = if is_indexed { builder.emit(|emit| emit.share(Spirv::TypeArray, None, operands)) } else { element };
+            let ty = if is_indexed {
+                builder.emit(|emit| emit.share(Spirv::TypeArray, None, operands))
+            } else {
+                element
+            };
             let variable = match memory.space {
                 Space::Shared => builder.emit(|emit| {
                     shared_bytes += length * u64::from(unit.lanes * unit.stored_bits / 8);
@@ -145,7 +160,8 @@ impl<'b> Memories<'b> {
             (Decoration::NonWritable, !described.written),
             (Decoration::Coherent, described.coherent && !self.is_explicit),
         ];
-        let decorations: Vec<_> = decorations.iter().filter(|each| each.1).map(|each| each.0).collect();
+        let decorations: Vec<_> =
+            decorations.iter().filter(|each| each.1).map(|each| each.0).collect();
         self.builder.emit(|emit| {
             let array = emit.array_type(element, unit.ty.bytes() * unit.lanes, None);
             let block = emit.block_type(StorageClass::StorageBuffer, array, &decorations);
@@ -162,8 +178,11 @@ impl<'b> Memories<'b> {
     pub(super) fn pointer(&self, memory: usize, unit: Unit, index: Value) -> Word {
         let (builder, element) = (self.builder, unit.type_id(self.builder));
         let Some(array) = self.arrays.get(&memory) else {
-            let (variable, index) = (self.view(memory, unit, || self.buffer(memory, unit)), index.id());
-            return builder.emit(|emit| emit.member(StorageClass::StorageBuffer, variable, Some(index), element));
+            let (variable, index) =
+                (self.view(memory, unit, || self.buffer(memory, unit)), index.id());
+            return builder.emit(|emit| {
+                emit.member(StorageClass::StorageBuffer, variable, Some(index), element)
+            });
         };
         if !array.is_indexed {
             return array.variable;
@@ -194,14 +213,21 @@ impl<'b> Memories<'b> {
     /// The pointers to the units of an access.
     fn pointers(&self, memory: usize, index: Value<'b>, ty: Type, lanes: u32) -> (Unit, Vec<Word>) {
         let unit = self.unit(memory, ty, lanes);
-        let index = if self.space(memory) == Space::Buffer { index } else { index.resize(Scalar::U32) };
+        let index =
+            if self.space(memory) == Space::Buffer { index } else { index.resize(Scalar::U32) };
         let parts = ty.bits / unit.ty.bits;
         let first = (index * u64::from(parts)).shift_right_signed(u64::from(unit.lanes.ilog2()));
         let units = 0..u64::from(lanes * parts / unit.lanes);
         (unit, units.map(|at| self.pointer(memory, unit, first + at)).collect())
     }
 
-    pub(super) fn load(&self, memory: usize, index: Value<'b>, ty: Type, lanes: u32) -> Vec<Value<'b>> {
+    pub(super) fn load(
+        &self,
+        memory: usize,
+        index: Value<'b>,
+        ty: Type,
+        lanes: u32,
+    ) -> Vec<Value<'b>> {
         let (builder, (unit, pointers)) = (self.builder, self.pointers(memory, index, ty, lanes));
         let (stored, held) = (unit.type_id(builder), holding(unit.ty));
         let widened = Unit { stored_bits: held.bits(), ..unit }.type_id(builder);
@@ -231,13 +257,15 @@ impl<'b> Memories<'b> {
             true => vec![value],
             false => to_bits(value, ty).split(ty.bits, unit.ty.bits),
         };
-        let (parts, stored): (Vec<_>, _) = (values.iter().flat_map(split).collect(), unit.type_id(builder));
+        let (parts, stored): (Vec<_>, _) =
+            (values.iter().flat_map(split).collect(), unit.type_id(builder));
         for (pointer, lanes) in pointers.into_iter().zip(parts.chunks(unit.lanes as usize)) {
             let mut value = if lanes.len() == 1 { lanes[0].id() } else { builder.vector(lanes) };
             if unit.is_narrow() {
                 value = builder.emit(|emit| emit.op(Spirv::UConvert, stored, &[value]));
             }
-            builder.effect(Spirv::Store, [ids(&[pointer, value]), self.access(memory, true)].concat());
+            builder
+                .effect(Spirv::Store, [ids(&[pointer, value]), self.access(memory, true)].concat());
         }
     }
 }

@@ -105,7 +105,8 @@ fn scalars<'b>(builder: &'b Builder, kernel: &Kernel) -> Vec<Value<'b>> {
     });
     let load = |member: usize| {
         let pointer = builder.emit(|emit| {
-            let (ty, index) = (emit.pointer_type(class, members[member]), emit.uint(32, member as i64));
+            let (ty, index) =
+                (emit.pointer_type(class, members[member]), emit.uint(32, member as i64));
             emit.op(Spirv::AccessChain, ty, &[variable, index])
         });
         builder.raw(Spirv::Load, types[member], ids(&[pointer]))
@@ -145,13 +146,18 @@ impl<'b> Lowering<'b> {
             &Op::Load { memory, index, lanes, .. } => {
                 self.memories.load(memory, self.value(index), expression.ty, lanes)
             }
-            Op::Choice(condition, [yes, no]) => self.builder.branch(self.value(*condition), |holds| {
-                let pairs = yes.iter().zip(no);
-                let take = |(&yes, &no)| {
-                    self.value_in(if holds { yes } else { no }, self.held(yes).max(self.held(no)))
-                };
-                self.scoped(|| pairs.map(take).collect())
-            }),
+            Op::Choice(condition, [yes, no]) => {
+                self.builder.branch(self.value(*condition), |holds| {
+                    let pairs = yes.iter().zip(no);
+                    let take = |(&yes, &no)| {
+                        self.value_in(
+                            if holds { yes } else { no },
+                            self.held(yes).max(self.held(no)),
+                        )
+                    };
+                    self.scoped(|| pairs.map(take).collect())
+                })
+            }
             _ => vec![self.compute(id)],
         };
         self.remember(id, values.clone());
@@ -177,14 +183,20 @@ impl<'b> Lowering<'b> {
             Statement::Store(parts) => {
                 let inputs = parts.iter().map(|(place, values)| {
                     let computed: Vec<_> = values.iter().map(|&value| self.whole(value)).collect();
-                    (place.memory, self.value(place.index), self.kernel.expressions[values[0]].ty, computed)
+                    (
+                        place.memory,
+                        self.value(place.index),
+                        self.kernel.expressions[values[0]].ty,
+                        computed,
+                    )
                 });
                 for (memory, index, ty, values) in inputs.collect::<Vec<_>>() {
                     self.memories.store(memory, index, ty, &values);
                 }
             }
             Statement::Atomic { op, place, operands, result } => {
-                let (ty, index) = (self.kernel.expressions[operands[0]].ty, self.value(place.index));
+                let (ty, index) =
+                    (self.kernel.expressions[operands[0]].ty, self.value(place.index));
                 let operands: Vec<_> = operands.iter().map(|&value| self.whole(value)).collect();
                 let old = atomics::apply(&self.memories, *op, (place.memory, index), ty, &operands);
                 self.memories.store(*result, self.builder.word(0u32), ty, &[old]);
@@ -193,7 +205,8 @@ impl<'b> Lowering<'b> {
                 let ty = self.kernel.expressions[value].ty;
                 let bits = values::to_bits(self.whole(value), ty);
                 let words = bits.split(bits.ty.bits(), 32).into_iter();
-                let words: Vec<_> = words.map(|word| self.shuffle(word, self.value(thread))).collect();
+                let words: Vec<_> =
+                    words.map(|word| self.shuffle(word, self.value(thread))).collect();
                 let taken = values::from_bits(Value::join(&words, 32), ty);
                 self.memories.store(result, self.builder.word(0u32), ty, &[taken]);
             }
@@ -211,13 +224,16 @@ impl<'b> Lowering<'b> {
     }
 
     fn repeat(&self, each: &Loop) {
-        let [start, step] = [each.start, each.step].map(|id| self.value_in(id, self.held(each.counter)));
+        let [start, step] =
+            [each.start, each.step].map(|id| self.value_in(id, self.held(each.counter)));
         self.note_write();
         let test = |counter| {
             self.remember(each.counter, vec![counter]);
             self.value(each.condition)
         };
-        self.scoped(|| self.builder.count([start, step], each.unroll, test, || self.sequence(&each.body)));
+        self.scoped(|| {
+            self.builder.count([start, step], each.unroll, test, || self.sequence(&each.body))
+        });
     }
 
     fn scope(&self, scope: Scope) -> Operand {
@@ -240,7 +256,8 @@ impl<'b> Lowering<'b> {
 
     /// Intel's drivers may state a size that their subgroups don't reach, which their number shows.
     fn in_subgroups(&self, width: u32) -> Value<'b> {
-        let (size, count) = (self.subgroup_size(), self.builder.built_in(BuiltIn::NumSubgroups, None));
+        let (size, count) =
+            (self.subgroup_size(), self.builder.built_in(BuiltIn::NumSubgroups, None));
         size.ge(u64::from(width)) & ((count - 1) * size).lt(u64::from(self.kernel.threads()))
     }
 

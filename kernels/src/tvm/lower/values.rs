@@ -132,7 +132,11 @@ impl<'b> Lowering<'b> {
             }
             (Kind::Bool, _) => self.value(a).resize(held),
             (_, Kind::Float) => {
-                let op = if source.ty.kind == Kind::Int { Spirv::ConvertSToF } else { Spirv::ConvertUToF };
+                let op = if source.ty.kind == Kind::Int {
+                    Spirv::ConvertSToF
+                } else {
+                    Spirv::ConvertUToF
+                };
                 to_float(self.value(a).unary(op, held.max(Scalar::F32)), held)
             }
             _ if to.holds(source.range) => self.value_in(a, held),
@@ -142,14 +146,16 @@ impl<'b> Lowering<'b> {
 
     fn integers(&self, op: Binary, operands: [Id; 2], result: Id) -> Value<'b> {
         use Binary::*;
-        let [left, right, own] = [operands[0], operands[1], result].map(|id| &self.kernel.expressions[id]);
+        let [left, right, own] =
+            [operands[0], operands[1], result].map(|id| &self.kernel.expressions[id]);
         // The low half of these depends only on the low halves of the operands.
         let size = match op {
             Add | Subtract | Multiply | And | Or | Xor => self.held(result),
             ShiftLeft | ShiftRight => self.held(result).max(self.held(operands[0])),
             _ => self.held(result).max(self.held(operands[0])).max(self.held(operands[1])),
         };
-        let size = if size == Scalar::Bool && !matches!(op, And | Or | Xor) { Scalar::U32 } else { size };
+        let size =
+            if size == Scalar::Bool && !matches!(op, And | Or | Xor) { Scalar::U32 } else { size };
         let a = self.value_in(operands[0], size).resize(size);
         let b = match op {
             ShiftLeft | ShiftRight if left.ty.bits > size.bits() && right.range.1 > 31 => {
@@ -178,7 +184,9 @@ impl<'b> Lowering<'b> {
             Or => a | b,
             Xor => a ^ b,
             ShiftLeft => a << b,
-            ShiftRight => a.binary(by_sign(Spirv::ShiftRightArithmetic, Spirv::ShiftRightLogical), b),
+            ShiftRight => {
+                a.binary(by_sign(Spirv::ShiftRightArithmetic, Spirv::ShiftRightLogical), b)
+            }
         };
         let may_wrap = own.ty.is_integer() && own.ty.bits < 32 && own.range == own.ty.range();
         if may_wrap { from_bits(value, own.ty) } else { value }
@@ -234,14 +242,20 @@ impl<'b> Lowering<'b> {
             "clz" | "popcount" => return math::count_bits(name, first, ty.bits),
             "fma" => return first.function(Glsl::Fma, &inputs().skip(1).collect::<Vec<_>>()),
             "nextafter" => {
-                let (bits, toward) = (to_bits(first, ty), at_least_single(self.whole(arguments[1])));
-                return from_bits(math::next_after(at_least_single(first), toward, bits, ty.bits), ty);
+                let (bits, toward) =
+                    (to_bits(first, ty), at_least_single(self.whole(arguments[1])));
+                return from_bits(
+                    math::next_after(at_least_single(first), toward, bits, ty.bits),
+                    ty,
+                );
             }
             "floor" | "ceil" | "trunc" | "round" | "nearbyint" => {
                 math::call(name, &[self.to_be_rounded(arguments[0])])
             }
             _ => {
-                let widened = |input: Value<'b>| if input.ty.is_float() { at_least_single(input) } else { input };
+                let widened = |input: Value<'b>| {
+                    if input.ty.is_float() { at_least_single(input) } else { input }
+                };
                 math::call(name, &inputs().map(widened).collect::<Vec<_>>())
             }
         };

@@ -193,7 +193,8 @@ impl Reader<'_> {
         let threads = self.kernel.threads();
         let expressions = &mut self.kernel.expressions;
         let own = expressions.position(Op::ThreadIndex, threads);
-        let (lane, step) = (expressions.with(Binary::And, own, width - 1), expressions.cast(step, Type::INT));
+        let (lane, step) =
+            (expressions.with(Binary::And, own, width - 1), expressions.cast(step, Type::INT));
         let wanted = match name {
             "tvm_warp_shuffle" => expressions.with(Binary::And, step, width - 1),
             "tvm_warp_shuffle_up" => expressions.binary(Binary::Subtract, lane, step),
@@ -209,8 +210,9 @@ impl Reader<'_> {
         let thread = expressions.binary(Binary::Add, first, wanted);
         let thread = expressions.with(Binary::Min, thread, threads - 1);
         let (thread, values) = (self.settled(thread), self.kernel.bind(values, &mut self.code));
-        let exchange =
-            |value| self.exchanges.shuffle(&mut self.kernel, &mut self.code, [value, thread], width);
+        let exchange = |value| {
+            self.exchanges.shuffle(&mut self.kernel, &mut self.code, [value, thread], width)
+        };
         Ok(values.into_iter().map(exchange).collect())
     }
 }

@@ -58,7 +58,8 @@ impl Reader<'_> {
             [0, 2, 4, 6].map(|at| self.fragment(arguments[at], arguments[at + 1]));
         let all = [result?, left?, right?, addend?];
         let (factors, sum) = (all[1].2, all[0].2);
-        let wanted = [(Role::Sum, sum), (Role::Left, factors), (Role::Right, factors), (Role::Sum, sum)];
+        let wanted =
+            [(Role::Sum, sum), (Role::Left, factors), (Role::Right, factors), (Role::Sum, sum)];
         ensure!(all.map(|each| (each.1, each.2)) == wanted, "multiplies fragments that don't fit");
         let Some(&shape) = self.shapes.get(&all[1].0.memory) else {
             bail!("multiplies a fragment that it hasn't loaded");

@@ -37,7 +37,8 @@ impl Reader<'_> {
         };
         let mut bytes = u64::from(ty.bytes()) * lanes as u64;
         for extent in node.children(2) {
-            bytes = bytes.saturating_mul(self.constant(extent, "the size of an allocation")?.into());
+            bytes =
+                bytes.saturating_mul(self.constant(extent, "the size of an allocation")?.into());
         }
         ensure!(bytes <= MAX_ALLOCATION_BYTES, Limit: "allocates {bytes} bytes in {scope:?}");
         let memory = self.kernel.allocate(space, bytes);
@@ -167,7 +168,8 @@ impl Reader<'_> {
             }
             let start = expressions.with(Binary::ShiftRight, start, per_unit.ilog2());
             for first in (0..run as u32).step_by(elements) {
-                let place = Place { memory, index: expressions.with(Binary::Add, start, first / per_unit) };
+                let place =
+                    Place { memory, index: expressions.with(Binary::Add, start, first / per_unit) };
                 pieces.push(Piece { place, elements, ty: unit, lanes: elements as u32 / per_unit });
             }
         }
@@ -223,8 +225,11 @@ impl Reader<'_> {
             masks = self.kernel.bind(masks, &mut self.code);
         }
         let (stored, count) = (self.kernel.expressions[values[0]].ty.in_memory(), values.len());
-        let pieces =
-            self.pieces((buffer, indices), (stored, count), if mask.is_some() { 1 } else { count })?;
+        let pieces = self.pieces(
+            (buffer, indices),
+            (stored, count),
+            if mask.is_some() { 1 } else { count },
+        )?;
         let (mut values, mut parts) = (values.into_iter(), Vec::new());
         let expressions = &mut self.kernel.expressions;
         for Piece { place, elements, ty, .. } in pieces {
@@ -238,7 +243,8 @@ impl Reader<'_> {
             return Ok(());
         }
         for (at, part) in parts.into_iter().enumerate() {
-            self.code.push(Statement::guarded(lane(&masks, at), vec![self.kernel.store(vec![part])]));
+            self.code
+                .push(Statement::guarded(lane(&masks, at), vec![self.kernel.store(vec![part])]));
         }
         Ok(())
     }

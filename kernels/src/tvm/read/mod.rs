@@ -173,7 +173,10 @@ impl Reader<'_> {
     }
 
     /// Gives the statements that `work` makes, beside its result.
-    fn apart<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<(Vec<Statement>, T)> {
+    fn apart<T>(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<(Vec<Statement>, T)> {
         let outer = std::mem::take(&mut self.code);
         let result = work(self)?;
         Ok((std::mem::replace(&mut self.code, outer), result))

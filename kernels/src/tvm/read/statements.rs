@@ -64,7 +64,8 @@ impl Reader<'_> {
                 self.exited = earlier;
                 continue;
             };
-            let rest = |reader: &mut Self| reader.nested(|reader| reader.sequence(&nodes[at + 1..]));
+            let rest =
+                |reader: &mut Self| reader.nested(|reader| reader.sequence(&nodes[at + 1..]));
             let (rest, ()) = self.apart(rest)?;
             let goes_on = self.is_clear(self.exits.last().and_then(|exits| exits.skips));
             self.code.push(Statement::guarded(goes_on, rest));
@@ -145,7 +146,8 @@ impl Reader<'_> {
 
         let before = std::mem::take(&mut self.stores);
         self.indexing &= !bit;
-        let (body, condition) = self.loop_body(condition, |reader| reader.statement(node.child(4)?))?;
+        let (body, condition) =
+            self.loop_body(condition, |reader| reader.statement(node.child(4)?))?;
         let stores = turns.map(|turns| self.stores.saturating_mul(turns as u64));
         let is_small = stores.is_some_and(|stores| stores <= MAX_UNROLLED_STORES);
         let is_asked = node.text(5) == "unrolled" && turns.is_some();
@@ -199,7 +201,8 @@ impl Reader<'_> {
         let (kernel, yes) = (&mut self.kernel, Op::Constant(1));
         let yes = kernel.expressions.add(Type::BOOL, yes);
         for Exits { skips, ends } in &mut self.exits[level..] {
-            for flag in [Some(skips), (exit != Exit::Continue).then_some(ends)].into_iter().flatten()
+            for flag in
+                [Some(skips), (exit != Exit::Continue).then_some(ends)].into_iter().flatten()
             {
                 let flag = *flag.get_or_insert_with(|| kernel.cell(Space::Local, Type::BOOL));
                 self.code.push(kernel.set(flag, yes));

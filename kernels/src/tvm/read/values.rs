@@ -67,7 +67,11 @@ impl Reader<'_> {
             self.needs_int64(format_args!("has the constant {value}"))?;
         }
         let (low, high) = ty.range();
-        Ok(vec![self.kernel.expressions.integer(ty, value.wrapping_sub(low).rem_euclid(high - low + 1) + low)])
+        Ok(vec![
+            self.kernel
+                .expressions
+                .integer(ty, value.wrapping_sub(low).rem_euclid(high - low + 1) + low),
+        ])
     }
 
     fn new_value(&mut self, node: Node) -> Result<Vec<Id>> {
@@ -104,7 +108,8 @@ impl Reader<'_> {
             "Shuffle" => {
                 let vectors = node.children(0).into_iter().map(|vector| self.value(vector));
                 let all = vectors.collect::<Result<Vec<_>>>()?.concat();
-                let pick = |index| match all.get(self.constant(index, "a vector's lane")? as usize) {
+                let pick = |index| match all.get(self.constant(index, "a vector's lane")? as usize)
+                {
                     Some(&value) => Ok(value),
                     None => bail!("takes a lane that its vector lacks"),
                 };
@@ -162,10 +167,12 @@ impl Reader<'_> {
 
     fn select(&mut self, nodes: [Node; 3]) -> Result<Vec<Id>> {
         let [condition, yes, no] = nodes.map(|node| self.value(node));
-        let (condition, yes, no, expressions) = (condition?, yes?, no?, &mut self.kernel.expressions);
+        let (condition, yes, no, expressions) =
+            (condition?, yes?, no?, &mut self.kernel.expressions);
         let select = |at| {
             let (ty, holds) = (expressions[yes[0]].ty, lane(&condition, at));
-            let (holds, no) = (expressions.cast(holds, Type::BOOL), expressions.cast(lane(&no, at), ty));
+            let (holds, no) =
+                (expressions.cast(holds, Type::BOOL), expressions.cast(lane(&no, at), ty));
             expressions.add(ty, Op::Select(holds, lane(&yes, at), no))
         };
         Ok((0..yes.len().max(condition.len())).map(select).collect())
@@ -183,7 +190,8 @@ impl Reader<'_> {
             return Ok(self.choose(holds, [yes, no]));
         }
         ensure!(yes.0.is_empty() && no.0.is_empty(), Unsupported: "has an effect in a vector's lane");
-        let choose = |at| expressions.choose(holds[at], vec![lane(&yes.1, at)], vec![lane(&no.1, at)]);
+        let choose =
+            |at| expressions.choose(holds[at], vec![lane(&yes.1, at)], vec![lane(&no.1, at)]);
         Ok((0..holds.len()).flat_map(choose).collect())
     }
 

@@ -74,7 +74,8 @@ fn far_sine<'b>(x: Value<'b>, quarters: Value<'b>) -> Value<'b> {
             half.set(half.get() * 2f64.powi(-DIGIT_BITS));
             let product = half.get() * digit;
             let has_fraction = product.abs().lt(2f64.powi(fraction_bits(x) as i32));
-            let (sum, lost) = exact_sum(turns.get(), has_fraction.select(product - product.nearest(), 0.0));
+            let (sum, lost) =
+                exact_sum(turns.get(), has_fraction.select(product - product.nearest(), 0.0));
             turns.set(sum - sum.nearest());
             error.set(error.get() + lost);
         }
@@ -88,7 +89,8 @@ fn far_sine<'b>(x: Value<'b>, quarters: Value<'b>) -> Value<'b> {
 
 pub(super) fn atan2<'b>(y: Value<'b>, x: Value<'b>) -> Value<'b> {
     let (long, short) = (x.abs().max(y.abs()), x.abs().min(y.abs()));
-    let slope = long.eq(short).select(long.gt(0.0).select(x.same_type(1.0), 0.0), ratio(short, long));
+    let slope =
+        long.eq(short).select(long.gt(0.0).select(x.same_type(1.0), 0.0), ratio(short, long));
     // Past tan(π / 8), the angle is measured from π / 4.
     let is_steep = slope.gt(SQRT_2 - 1.0);
     let small = is_steep.select((slope - 1.0) / (slope + 1.0), slope);

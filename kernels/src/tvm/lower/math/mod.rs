@@ -112,7 +112,11 @@ fn alternating(term: u32) -> f64 {
 }
 
 /// Only the arm that is chosen is computed.
-fn either<'b>(holds: Value<'b>, yes: impl Fn() -> Value<'b>, no: impl Fn() -> Value<'b>) -> Value<'b> {
+fn either<'b>(
+    holds: Value<'b>,
+    yes: impl Fn() -> Value<'b>,
+    no: impl Fn() -> Value<'b>,
+) -> Value<'b> {
     holds.builder.branch(holds, |holds| vec![if holds { yes() } else { no() }])[0]
 }
 
@@ -154,7 +158,8 @@ pub(super) fn quotient<'b>(a: Value<'b>, b: Value<'b>) -> Value<'b> {
         let rough = a / b;
         let (product, error) = exact_product(rough, b);
         let correction = (a - product - error) / b;
-        (correction.is_finite() & correction.ne(0.0) & a.abs().gt(1e-25)).select(rough + correction, rough)
+        (correction.is_finite() & correction.ne(0.0) & a.abs().gt(1e-25))
+            .select(rough + correction, rough)
     })
 }
 
@@ -168,7 +173,9 @@ fn hypot<'b>(x: Value<'b>, y: Value<'b>) -> Value<'b> {
 
 /// For sizes. Vulkan's division fails where the divisor's reciprocal isn't a normal float.
 fn ratio<'b>(short: Value<'b>, long: Value<'b>) -> Value<'b> {
-    let factor = long.gt(1e30).select(long.same_type(0.0625), long.lt(1e-30).select(long.same_type(2f64.powi(64)), 1.0));
+    let factor = long
+        .gt(1e30)
+        .select(long.same_type(0.0625), long.lt(1e-30).select(long.same_type(2f64.powi(64)), 1.0));
     short * factor / (long * factor)
 }
 
@@ -197,11 +204,17 @@ fn remainder<'b>(x: Value<'b>, y: Value<'b>) -> Value<'b> {
 }
 
 /// `bits` are those of `x` in its own type, which has that width.
-pub(super) fn next_after<'b>(x: Value<'b>, toward: Value<'b>, bits: Value<'b>, width: u32) -> Value<'b> {
+pub(super) fn next_after<'b>(
+    x: Value<'b>,
+    toward: Value<'b>,
+    bits: Value<'b>,
+    width: u32,
+) -> Value<'b> {
     let (sign, bits) = (1 << (width - 1), bits & crate::spirv::ir::truncate(u64::MAX, width));
     let target_sign = sign_bit(toward).ne(0).select(bits.same_type(sign), 0);
     let is_outward = (bits & sign).eq(0).select(x.lt(toward), x.gt(toward));
-    let next = (bits & (sign - 1)).eq(0).select(target_sign | 1, is_outward.select(bits + 1, bits - 1));
+    let next =
+        (bits & (sign - 1)).eq(0).select(target_sign | 1, is_outward.select(bits + 1, bits - 1));
     let next = x.eq(toward).select(bits & (sign - 1) | target_sign, next);
     (x.is_nan() | toward.is_nan()).select(bits.same_type(sign - 1), next)
 }

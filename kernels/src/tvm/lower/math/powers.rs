@@ -100,7 +100,9 @@ fn log_parts(x: Value) -> (Value, Value) {
 fn logarithm(x: Value, of_two: f64, of_e: f64) -> Value {
     let (twos, rest) = log_parts(x);
     let usual = twos.multiply_add(x.same_type(of_two), rest * of_e);
-    let other = x.eq(0.0).select(x.same_type(f64::NEG_INFINITY), x.lt(0.0).select(x.same_type(f64::NAN), x));
+    let other = x
+        .eq(0.0)
+        .select(x.same_type(f64::NEG_INFINITY), x.lt(0.0).select(x.same_type(f64::NAN), x));
     (x.gt(0.0) & x.is_finite()).select(usual, other)
 }
 
@@ -143,7 +145,8 @@ pub(super) fn pow<'b>(x: Value<'b>, y: Value<'b>) -> Value<'b> {
         let limit = size.gt(1.0).select(y, -y).gt(0.0).select(x.same_type(f64::INFINITY), 0.0);
         let power = is_usual.select(usual, size.eq(1.0).select(one, limit));
         let is_odd = is_whole & half.function(Glsl::Floor, &[]).ne(half);
-        let is_undefined = x.is_nan() | y.is_nan() & x.ne(1.0) | x.lt(0.0) & !is_infinite(x) & !is_whole;
+        let is_undefined =
+            x.is_nan() | y.is_nan() & x.ne(1.0) | x.lt(0.0) & !is_infinite(x) & !is_whole;
         is_undefined.select(x.same_type(f64::NAN), is_odd.select(with_sign(power, x), power))
     };
     either(is_whole & y.ge(0.0) & y.lt(f64::from(1 << PRODUCT_BITS)), product, general)
@@ -189,11 +192,15 @@ pub(super) fn acosh(x: Value) -> Value {
 pub(super) fn atanh(x: Value) -> Value {
     let (size, one) = (x.abs(), x.same_type(1.0));
     let usual = call("log1p", &[size * 2.0 / (one - size)]) * 0.5;
-    with_sign(size.lt(1.0).select(usual, size.eq(1.0).select(x.same_type(f64::INFINITY), f64::NAN)), x)
+    with_sign(
+        size.lt(1.0).select(usual, size.eq(1.0).select(x.same_type(f64::INFINITY), f64::NAN)),
+        x,
+    )
 }
 
 pub(super) fn erf(x: Value) -> Value {
-    let coefficient = |term| FRAC_2_SQRT_PI * alternating(term) / factorial(term) / f64::from(2 * term + 1);
+    let coefficient =
+        |term| FRAC_2_SQRT_PI * alternating(term) / factorial(term) / f64::from(2 * term + 1);
     let near = x * polynomial(x * x, (0..by_width(x, 10, 18)).map(coefficient));
     let size = x.abs().min(by_width(x, 4.0, 6.0));
     let fit = by_width(x, ERFC_SINGLE, ERFC_DOUBLE).iter().copied();
