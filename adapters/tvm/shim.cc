@@ -41,6 +41,7 @@ struct MaarTvmCalls {
   int (*mark)(DLDevice device, uint64_t* mark);
   int (*mark_time)(DLDevice device, uint64_t mark, uint64_t* time_ns);
   int (*compile)(TVMFFIByteArray request, tvm::ffi::Any* vulkan_module);
+  int (*cuda_source)(TVMFFIByteArray module, tvm::ffi::Any* source);
   int (*load_module)(DLDeviceType api, TVMFFIByteArray bytes, void** module);
   int (*module_text)(void* module, tvm::ffi::Any* text);
   void (*drop_module)(void* module);
@@ -216,7 +217,6 @@ Api* Serve(DLDeviceType type, const std::string& name, const char* title) {
   Define("runtime.timer." + name, [type](Device dev) {
     return tvm::runtime::Timer(make_object<Timer>(Device{type, dev.device_id}));
   });
-  Define("ffi.Module.load_from_bytes." + name, [type](Bytes bytes) { return Load(type, bytes); });
   return api;
 }
 
@@ -227,6 +227,7 @@ Api* ServeVulkan() {
     api->GetTargetProperty(dev, name, &value);
     return value;
   });
+  Define("ffi.Module.load_from_bytes.vulkan", [](Bytes bytes) { return Load(kDLVulkan, bytes); });
   Define("ffi.Module.create.vulkan", [](Map<String, Bytes> programs, String format,
                                         Map<String, ObjectRef> functions, Sources sources) {
     Writer out;
@@ -241,19 +242,29 @@ Api* ServeVulkan() {
   return api;
 }
 
+// A module that holds source is compiled first, as under TVM's own runtime.
+Module LoadCuda(Bytes bytes, Sources sources) {
+  Any found;
+  Check(maar->cuda_source({bytes.data(), bytes.size()}, &found));
+  if (found == nullptr) return Load(kDLCUDA, bytes, sources);
+  Bytes source = found.cast<Bytes>();
+  sources.Set("cuda", String(source.data(), source.size()));
+  // The functions lie between two strings, each after its count: "cuda" and the source.
+  Writer out;
+  out.Put(String("ptx"));
+  out.bytes.append(bytes.data() + 8 + 4, bytes.data() + bytes.size() - source.size() - 8);
+  out.Put(Function::GetGlobalRequired("maar.compile_ptx")(sources["cuda"]).cast<Bytes>());
+  return Load(kDLCUDA, out.bytes, sources);
+}
+
 Api* ServeCuda() {
   Api* api = Serve(kDLCUDA, "cuda", "CUDA");
+  Define("ffi.Module.load_from_bytes.cuda", [](Bytes bytes) { return LoadCuda(bytes, {}); });
   Define("ffi.Module.create.cuda",
          [](Bytes code, String format, Map<String, ObjectRef> functions, Sources sources) {
-           if (format == "cuda") {
-             String source(code.data(), code.size());
-             sources.Set("cuda", source);
-             code = Function::GetGlobalRequired("maar.compile_ptx")(source).cast<Bytes>();
-             format = "ptx";
-           }
            Writer out;
            out.Put(format), out.All(functions), out.Put(code);
-           return Load(kDLCUDA, out.bytes, sources);
+           return LoadCuda(out.bytes, sources);
          });
   return api;
 }

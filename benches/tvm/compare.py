@@ -5,6 +5,7 @@ python -m benches.tvm.compare FOLDER maar path/to/libtvm_runtime_vulkan.so cuda
 """
 
 import argparse
+import math
 import os
 import statistics
 import subprocess
@@ -13,12 +14,14 @@ from pathlib import Path
 
 from benches.tvm.workloads import TITLES
 
+TITLES_OF_RUNTIMES = {"maar": "Maar", "maar-cuda": "Maar on CUDA", "cuda": "TVM CUDA"}
+
 
 class Worker:
     """A process for each runtime, because TVM has room for one Vulkan runtime."""
 
     def __init__(self, folder: Path, runtime: str) -> None:
-        self.title = {"maar": "Maar", "cuda": "TVM CUDA"}.get(runtime, "TVM Vulkan")
+        self.title = TITLES_OF_RUNTIMES.get(runtime, "TVM Vulkan")
         self.process = subprocess.Popen(
             [sys.executable, "-m", "benches.tvm.workloads", folder, runtime],
             env=os.environ | {"MAAR_TVM": "0"},
@@ -37,6 +40,8 @@ class Worker:
 
 
 def duration(seconds: float) -> str:
+    if math.isnan(seconds):
+        return "none"
     return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.2f} µs"
 
 
@@ -48,8 +53,8 @@ def main() -> None:
     parser.add_argument(
         "runtimes",
         nargs="+",
-        help="maar, cuda, vulkan (the installed TVM's own), or the file of a Vulkan runtime; "
-        "ratios are to the first",
+        help="maar, maar-cuda, cuda, vulkan (the installed TVM's own), or the file of a Vulkan "
+        "runtime; ratios are to the first",
     )
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", nargs="+", choices=TITLES, default=TITLES)
@@ -63,7 +68,7 @@ def main() -> None:
     for name in options.only:
         rounds = [[worker.time(name) for worker in workers] for _ in range(options.rounds)]
         first, *others = (statistics.median(times) for times in zip(*rounds, strict=True))
-        cells = [duration(first), *(f"{duration(t)} ({t / first:.2f}x)" for t in others)]
+        cells = [duration(first), *(duration(t) + f" ({t / first:.2f}x)" * (t > 0) for t in others)]
         print(f"| {TITLES[name]} | {' | '.join(cells)} |", flush=True)
     for worker in workers:
         worker.process.communicate()

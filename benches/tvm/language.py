@@ -1,5 +1,6 @@
 """A small language model with 4-bit weights, on TVM's paged KV cache in float16."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,7 +64,7 @@ def module(sizes: Sizes, target: Any) -> Any:
 
     def sample(odds: Any, draw: Any) -> Any:
         order = op.argsort(odds, descending=True, dtype="int32")
-        top_p, top_k = np.float32([[0.9]]), np.int32([[sizes.vocabulary]])
+        top_p, top_k = np.array([[0.9]], "float32"), np.array([[sizes.vocabulary]], "int32")
         limits = map(nn.Tensor.from_const, (top_p, top_k))
         ordered = op.sort(odds, descending=True)
         return op.sample_top_p_top_k_from_sorted_prob(ordered, order, *limits, draw)
@@ -71,7 +72,7 @@ def module(sizes: Sizes, target: Any) -> Any:
     def create_cache(batch: Any, total: Any, chunk: Any, page: Any) -> Any:
         partition = relax.ShapeExpr([0, sizes.layers])
         counts = [sizes.layers, heads, heads, HEAD, HEAD, 0, 0]
-        rotation = [RopeMode.NORMAL, 1, 10000, {}, relax.prim_value(0), HEAD]
+        rotation: list[Any] = [RopeMode.NORMAL, 1, 10000, {}, relax.prim_value(0), HEAD]
         arguments = [batch, total, chunk, page, 0, partition, *counts, *rotation]
         return TIRPagedKVCache("mha", *arguments, False, "float16", target)
 
@@ -125,7 +126,7 @@ class Chat:
         from tvm_ffi import Shape
 
         self.machine, self.shape = machine, Shape
-        self.tensor = lambda array: tvm.runtime.tensor(array, device)
+        self.tensor = functools.partial(tvm.runtime.tensor, device=device)
         names = ["add_sequence", "begin_forward", "end_forward", "popn"]
         self.state = {name: tvm.get_global_func(f"vm.builtin.kv_state_{name}") for name in names}
         self.cache = machine["create_cache"](*(Shape([n]) for n in (1, CONTEXT, CONTEXT, PAGE)))
@@ -135,7 +136,7 @@ class Chat:
         """Gives the odds of the next token."""
         self.state["begin_forward"](self.cache, self.shape([0]), self.shape([len(ids)]))
         step = self.machine["decode" if len(ids) == 1 else "prefill"]
-        odds = step(self.tensor(np.int32([ids])), self.cache)[0]
+        odds = step(self.tensor(np.array([ids], "int32")), self.cache)[0]
         self.state["end_forward"](self.cache)
         return odds
 
@@ -143,4 +144,6 @@ class Chat:
         self.state["popn"](self.cache, 0, count)
 
     def sample(self, odds: Any, draw: float) -> int:
-        return int(self.machine["sample"](odds, self.tensor(np.float32([[draw]]))).numpy()[0, 0])
+        return int(
+            self.machine["sample"](odds, self.tensor(np.array([[draw]], "float32"))).numpy()[0, 0]
+        )

@@ -11,7 +11,9 @@ MINILM = "Xenova/all-MiniLM-L6-v2"
 
 def resnet18(side: int) -> Any:
     """With seeded weights. It gives the scores of 1,000 classes, and the best class."""
-    random, nodes, weights = np.random.default_rng(1), [], []
+    random = np.random.default_rng(1)
+    nodes: list[Any] = []
+    weights: list[Any] = []
 
     def node(kind: str, *inputs: str, **attributes: Any) -> str:
         nodes.append(helper.make_node(kind, inputs, [f"t{len(nodes)}"], **attributes))

@@ -4,12 +4,13 @@ The worker reads a workload's name on each line, and answers with its seconds fo
 """
 
 import ctypes
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,8 +18,11 @@ from typing import Any
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
+from benches.tvm.language import Chat
+
 LAYERS, WIDTH = 100, 32
-MATRIX = 1024
+MATRIX, HALF_MATRIX = 1024, 4096
+PROMPT = [*range(64)]
 SMALL = 1024
 LARGE_BYTES = 128 << 20
 LAUNCHES = 1000
@@ -33,7 +37,17 @@ TITLES = {
     "upload": "Upload 128 MiB",
     "download": "Download 128 MiB",
     "product": f"Matrix product, {MATRIX} square",
+    "resnet": "ResNet-18, one image",
+    "minilm": "MiniLM, 128 tokens",
+    "decode": "Language model, one token",
+    "half_product": f"Product of float16, {HALF_MATRIX} square",
+    "matrices": "The same, on cooperative matrices",
 }
+
+
+def weights(shapes: Iterable[Any]) -> list[Any]:
+    random = np.random.default_rng(4)
+    return [random.standard_normal(shape, "float32") * 0.02 for shape in map(tuple, shapes)]
 
 
 @dataclass
@@ -48,12 +62,13 @@ class Workloads:
 
     def __init__(self, folder: Path, runtime: str) -> None:
         import tvm
-        from tvm.runtime.vm import VirtualMachine
 
-        kind = "cuda" if runtime == "cuda" else "vulkan"
-        if runtime == "maar":
+        kind = "cuda" if runtime in ("cuda", "maar-cuda") else "vulkan"
+        if runtime in ("maar", "maar-cuda"):
             import maar
 
+            os.environ["MAAR_TVM_CUDA"] = str(int(kind == "cuda"))
+            os.environ["TVM_CUDA_COMPILE_MODE"] = "nvcc"
             maar.install()
         elif runtime == "cuda":
             ctypes.CDLL(str(Path(tvm.__file__).parent / "lib/libtvm_runtime_cuda.so"))
@@ -61,11 +76,18 @@ class Workloads:
         elif runtime != "vulkan":
             ctypes.CDLL(runtime)
         self.runtime, self.device = tvm.runtime, tvm.device(kind, 0)
-        self.library = tvm.runtime.load_module(str(folder / f"increment-{kind}.so"))
+        self.folder, self.kind = folder, kind
+        self.library = self.load("increment")
         self.increment = self.library["main"]
-        models = tvm.runtime.load_module(str(folder / f"models-{kind}.so"))
-        self.machine = VirtualMachine(models, self.device)
         self.random = np.random.default_rng(1)
+
+    def load(self, name: str) -> Any:
+        return self.runtime.load_module(str(self.folder / f"{name}-{self.kind}.so"))
+
+    def machine(self, name: str) -> Any:
+        from tvm.runtime.vm import VirtualMachine
+
+        return VirtualMachine(self.load(name), self.device)
 
     def floats(self, *shape: int) -> Any:
         return self.random.random(shape, dtype=np.float32)
@@ -73,15 +95,20 @@ class Workloads:
     def tensor(self, array: Any) -> Any:
         return self.runtime.tensor(array, self.device)
 
-    def model(self, name: str, arguments: list[Any], expected: Any) -> Workload:
-        function, tensors = self.machine[name], [self.tensor(array) for array in arguments]
+    def model(self, function: Any, arguments: list[Any], expected: Any) -> Workload:
+        tensors = [self.tensor(array) for array in arguments]
 
         def step() -> Any:
             result = function(*tensors)
             self.device.sync()
             return result
 
-        return Workload(step, lambda: assert_allclose(step().numpy(), expected, rtol=1e-3))
+        def check() -> None:
+            result = step()
+            first = result if hasattr(result, "numpy") else result[0]
+            assert_allclose(first.numpy(), expected, 1e-3, 1e-4 * abs(expected).max())
+
+        return Workload(step, check)
 
     def graph(self) -> Workload:
         first, weights = self.floats(4, WIDTH), self.floats(WIDTH, WIDTH)
@@ -89,11 +116,50 @@ class Workloads:
         for _ in range(LAYERS):
             x = np.exp(np.tanh(x @ weights.T) + x)
             x /= x.sum(axis=1, keepdims=True)
-        return self.model("graph", [first, weights], x)
+        return self.model(self.machine("models")["graph"], [first, weights], x)
 
     def product(self) -> Workload:
         a, b = self.floats(MATRIX, MATRIX), self.floats(MATRIX, MATRIX)
-        return self.model("product", [a, b], a @ b)
+        return self.model(self.machine("models")["product"], [a, b], a @ b)
+
+    def half_product(self, library: str = "half_product") -> Workload:
+        a, b = self.floats(2, HALF_MATRIX, HALF_MATRIX).astype("float16")
+        return self.model(self.machine(library)["main"], [a, b], a.astype("float32") @ b)
+
+    def matrices(self) -> Workload | None:
+        """Of the runtimes, only Maar turns them on."""
+        import tvm
+
+        ask = tvm.get_global_func("device_api.vulkan.get_target_property", True)
+        has_them = self.kind == "vulkan" and ask(self.device, "mattr")
+        return self.half_product("matrices") if has_them else None
+
+    def network(self, name: str) -> Workload:
+        stored = np.load(self.folder / f"{name}.npz")
+        inputs, shapes = ([x for k, x in stored.items() if kind in k] for kind in ("in", "shape"))
+        arguments = inputs + weights(shapes)
+        return self.model(self.machine(name)["main"], arguments, stored["expected0"])
+
+    def resnet(self) -> Workload:
+        return self.network("resnet")
+
+    def minilm(self) -> Workload:
+        return self.network("minilm")
+
+    def decode(self) -> Workload:
+        chat, expected = (
+            Chat(self.machine("decode"), self.device),
+            np.load(self.folder / "decode.npy"),
+        )
+        chat.feed(PROMPT)
+
+        def step() -> Any:
+            odds = chat.feed([1])
+            self.device.sync()
+            chat.take_back(1)
+            return odds
+
+        return Workload(step, lambda: assert_allclose(step().numpy(), expected, 5e-2, 1e-7))
 
     def launches(self, count: int) -> Workload:
         zeros = np.zeros(SMALL, np.float32)
@@ -178,10 +244,11 @@ def serve(folder: Path, runtime: str) -> None:
     for name in map(str.strip, sys.stdin):
         if name != current:
             current, workload = name, getattr(workloads, name)()
-            workload.step()
-            workload.check()
-        print(sample(workload), flush=True)
-    if runtime == "maar" and current:
+            if workload:
+                workload.step()
+                workload.check()
+        print(sample(workload) if workload else "nan", flush=True)
+    if runtime in ("maar", "maar-cuda") and current:
         import maar
 
         assert maar.stats()["allocations"] > 0, "another runtime did the work"

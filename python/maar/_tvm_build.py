@@ -1,4 +1,7 @@
-"""`target.build.vulkan`, for a TVM that has no SPIR-V generator. `kernels/src/tvm` does the work."""
+"""`target.build.vulkan`, for a TVM that has no SPIR-V generator.
+
+`kernels/src/tvm` does the work.
+"""
 
 from __future__ import annotations
 

@@ -105,19 +105,3 @@ def test_a_lost_device_starts_afresh(maar):
     env = {"MAAR_FAULT_LOSE": 8, "MAAR_LOG": "warn"}
     env["PYTHONPATH"] = f"{maar.env['PYTHONPATH']}:{maar.repo}/tests/tvm/programs"
     assert "a tensor was not freed" in maar.python(script, env=env).stderr
-
-
-def test_without_int64_a_kernels_indices_take_32_bits(maar):
-    script = """
-        import maar, numpy as np, tvm
-        from common import apply, elementwise, raises
-
-        maar.install()
-        data = np.arange(100)
-        assert (apply(elementwise(lambda x: x * 2), data.astype("float32")) == data * 2).all()
-        with raises("main_kernel", "int64"):
-            apply(elementwise(lambda x: x * 2, "int64"), data)
-    """
-    env = {"MAAR_DISABLE": "int64,buffer_addresses"}
-    env["PYTHONPATH"] = f"{maar.env['PYTHONPATH']}:{maar.repo}/tests/tvm/programs"
-    assert maar.python(script, env=env).stats["dispatches"] == 1

@@ -41,6 +41,7 @@ struct Calls {
     mark: extern "C" fn(Which, Out<u64>) -> c_int,
     mark_time: extern "C" fn(Which, u64, Out<u64>) -> c_int,
     compile: unsafe extern "C" fn(ByteArray, Out<Any>) -> c_int,
+    cuda_source: unsafe extern "C" fn(ByteArray, Out<Any>) -> c_int,
     load_module: unsafe extern "C" fn(Api, ByteArray, Out<Box<Module>>) -> c_int,
     module_text: extern "C" fn(&Module, Out<Any>) -> c_int,
     drop_module: extern "C" fn(Box<Module>),
@@ -65,6 +66,7 @@ extern "C" fn maar_private_tvm_calls() -> &'static Calls {
         mark,
         mark_time,
         compile,
+        cuda_source,
         load_module,
         module_text,
         drop_module,
@@ -159,6 +161,16 @@ unsafe extern "C" fn compile(request: ByteArray, out: Out<Any>) -> c_int {
     // SAFETY: the shim keeps the bytes for this call.
     let request = unsafe { slice(request.data, request.size) };
     giving(out, || Ok(Any::from_bytes(&compile::compile(request)?)))
+}
+
+/// Gives None for a module that is compiled.
+unsafe extern "C" fn cuda_source(module: ByteArray, out: Out<Any>) -> c_int {
+    // SAFETY: the shim keeps the bytes for this call.
+    let module = unsafe { slice(module.data, module.size) };
+    giving(out, || {
+        let (format, _, code) = format::read_cuda(module)?;
+        Ok(if format == "cuda" { Any::from_bytes(code) } else { Any::from_value(None) })
+    })
 }
 
 unsafe extern "C" fn load_module(api: Api, bytes: ByteArray, out: Out<Box<Module>>) -> c_int {

@@ -30,10 +30,13 @@ pub(super) fn add_barriers(kernel: &mut Kernel) {
     let watched: Vec<bool> =
         kernel.memories.iter().zip(read).map(|(m, r)| r && m.written).collect();
     if threads > 1 && watched.contains(&true) {
+        let watched = watched.clone();
         let (variables, cache, locals, pending) = Default::default();
         let mut trial = Trial { kernel, watched, variables, cache, locals, pending, spent: 0 };
         trial.sequence(&mut body, &Rc::from_iter(0..threads));
     }
+    let has_barriers = body.iter().any(Statement::waits);
+    kernel.memories.iter_mut().zip(watched).for_each(|(m, is)| m.coherent = is && has_barriers);
     kernel.body = body;
 }
 
@@ -205,7 +208,6 @@ impl Trial<'_> {
                 if others.any(|kind| {
                     self.pending.entry((access.memory, kind)).or_default().meets(access)
                 }) {
-                    self.kernel.memories[access.memory].coherent = true;
                     return Some(match statement {
                         Statement::Store(parts) if is_write && splits => self.split(parts.clone()),
                         _ => vec![Statement::Barrier, statement.clone()],

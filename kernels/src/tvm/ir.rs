@@ -21,7 +21,7 @@ pub(super) struct Memory {
     /// The type and the lanes of each kind of access.
     pub accesses: Vec<(Type, u32)>,
     pub written: bool,
-    /// The threads of a workgroup pass data through it.
+    /// The threads of a workgroup may pass data through it.
     pub coherent: bool,
 }
 

@@ -1,5 +1,8 @@
 """Kernels compiled by the stock wheel, against NumPy."""
 
+import ctypes
+from pathlib import Path
+
 import numpy as np
 import tvm
 import tvm_ffi
@@ -230,6 +233,17 @@ def case_an_exported_library_loads_and_frees_its_programs():
         assert_array_equal(apply(module["main"], data), data * 2)
         del module
     assert (grown["dispatches"], grown["live_programs"]) == (1, 0)
+
+
+def case_a_module_that_the_first_release_made_through_wgsl_runs():
+    """It computes 2 x + 1, with a workgroup for each element."""
+    stored = (Path(__file__).parents[1] / "released/affine.module").read_bytes()
+    kernel = tvm.get_global_func("ffi.Module.load_from_bytes.vulkan")(stored)["main_kernel"]
+    for size in 100, 70_000:
+        data = floats(size)
+        tensors = tensor(data), empty((size,))
+        kernel(*(ctypes.c_void_p(each.data_ptr()) for each in tensors), size, size)
+        assert_allclose(tensors[1].numpy(), data * 2 + 1, atol=1e-6)
 
 
 def case_a_damaged_module_is_an_error():

@@ -46,6 +46,8 @@ struct Lowering<'b> {
     order: RefCell<Vec<Id>>,
     /// Goes up whenever memory may have changed.
     writes: Cell<u64>,
+    /// A variable was used outside the block that binds it.
+    is_unbound: Cell<bool>,
     /// The operands of each float division, by its result.
     quotients: RefCell<FxHashMap<Word, [Value<'b>; 2]>>,
 }
@@ -69,9 +71,11 @@ pub(super) fn lower(name: &str, kernel: &Kernel, target: &Target) -> Result<Lowe
         known: RefCell::default(),
         order: RefCell::default(),
         writes: Cell::new(0),
+        is_unbound: Cell::new(false),
         quotients: RefCell::default(),
     };
     lowering.sequence(&kernel.body);
+    ensure!(!lowering.is_unbound.get(), "uses a variable outside its scope");
     drop(lowering);
 
     let types = [(Scalar::U64, "int64"), (Scalar::F16, "float16"), (Scalar::F64, "float64")];

@@ -109,8 +109,11 @@ impl<'b> Lowering<'b> {
             Op::Function(ref name, ref arguments) => self.function(name, arguments),
             Op::Dot(factors) => self.dot(factors),
             Op::Lane(whole, lane) => self.values(whole)[lane],
-            // A variable whose statement was in another block.
-            Op::Variable(_) | Op::Load { .. } | Op::Choice(..) => builder.constant(held, 0),
+            // The other two have values of their own, so it is a variable that nothing has bound.
+            Op::Variable(_) | Op::Load { .. } | Op::Choice(..) => {
+                self.is_unbound.set(true);
+                builder.constant(held, 0)
+            }
         };
         if value.ty == Scalar::U64 { value.resize(held) } else { value }
     }
