@@ -13,7 +13,9 @@ mod features;
 pub mod halide;
 pub mod instrument;
 pub mod ptx;
+pub mod reflection;
 pub mod spirv;
+pub mod wgsl;
 
 pub use error::{Error, ErrorKind, Result};
 pub use features::{Features, Floats};

@@ -39,18 +39,36 @@
 // PTX text, with or without a terminator.
 #define MAAR_FORMAT_PTX 2
 
+// WGSL text, with or without a terminator. What holds for SPIR-V holds for it. Since 1.1.
+#define MAAR_FORMAT_WGSL 3
+
 // A parameter that takes the launch's next buffer. In SPIR-V, `location` is its storage-buffer
-// binding in set 0; the code need not declare it.
+// binding, plus `MAAR_SET_STRIDE` times its set; the code need not declare it.
 #define MAAR_PARAMETER_BUFFER 1
 
 // A parameter that takes `bytes` bytes of the launch's scalars, from offset `location`. In SPIR-V
-// the scalars, as they are, fill the kernel's one uniform or push-constant block, so one
-// parameter may cover them all.
+// the scalars, as they are, fill the blocks that the kernel uses: push constants, then uniform
+// blocks by location, each from a multiple of 16 bytes. So one parameter may cover them all.
 #define MAAR_PARAMETER_SCALAR 2
 
 // A parameter that takes the launch's next constant. `location` is the id of a 32-bit SPIR-V
 // specialization constant.
 #define MAAR_PARAMETER_CONSTANT 3
+
+// A parameter that takes the launch's next buffer as the SPIR-V uniform block at `location`, which
+// the scalars then don't fill. Since 1.1.
+#define MAAR_PARAMETER_UNIFORM 4
+
+// A parameter that takes the launch's next buffer, whose address a SPIR-V kernel finds in place of
+// the 8 bytes at offset `location` of the scalars. Since 1.1.
+#define MAAR_PARAMETER_ADDRESS 5
+
+// A parameter that takes nothing: the kernel runs in subgroups of `location` threads, which must be
+// one of the device's `subgroup_sizes`. Since 1.1.
+#define MAAR_PARAMETER_SUBGROUP_SIZE 6
+
+// What each descriptor set adds to a location. Since 1.1.
+#define MAAR_SET_STRIDE 65536
 
 // Changes only when old hosts or plugins can no longer work.
 #define MAAR_ABI_MAJOR 1
@@ -222,7 +240,8 @@ typedef struct MaarLaunch {
   size_t constant_count;
   // Workgroups along each axis. With a 0 among them, nothing runs.
   uint32_t grid[3];
-  // Threads in a workgroup, for PTX. SPIR-V takes them from its code and constants.
+  // Threads in a workgroup, for PTX. SPIR-V takes them from its code and constants, and a checked
+  // launch fails if it has others here than those, zeros or ones.
   uint32_t workgroup[3];
   // Dynamic shared memory, for PTX. SPIR-V takes it from its code and constants.
   uint32_t shared_bytes;

@@ -159,6 +159,8 @@ pub struct MaarRegion {
 pub const MAAR_FORMAT_SPIRV: u32 = 1;
 /// PTX text, with or without a terminator.
 pub const MAAR_FORMAT_PTX: u32 = 2;
+/// WGSL text, with or without a terminator. What holds for SPIR-V holds for it. Since 1.1.
+pub const MAAR_FORMAT_WGSL: u32 = 3;
 
 /// Code to load.
 #[repr(C)]
@@ -174,15 +176,27 @@ pub struct MaarProgramDesc {
 }
 
 /// A parameter that takes the launch's next buffer. In SPIR-V, `location` is its storage-buffer
-/// binding in set 0; the code need not declare it.
+/// binding, plus `MAAR_SET_STRIDE` times its set; the code need not declare it.
 pub const MAAR_PARAMETER_BUFFER: u32 = 1;
 /// A parameter that takes `bytes` bytes of the launch's scalars, from offset `location`. In SPIR-V
-/// the scalars, as they are, fill the kernel's one uniform or push-constant block, so one
-/// parameter may cover them all.
+/// the scalars, as they are, fill the blocks that the kernel uses: push constants, then uniform
+/// blocks by location, each from a multiple of 16 bytes. So one parameter may cover them all.
 pub const MAAR_PARAMETER_SCALAR: u32 = 2;
 /// A parameter that takes the launch's next constant. `location` is the id of a 32-bit SPIR-V
 /// specialization constant.
 pub const MAAR_PARAMETER_CONSTANT: u32 = 3;
+/// A parameter that takes the launch's next buffer as the SPIR-V uniform block at `location`, which
+/// the scalars then don't fill. Since 1.1.
+pub const MAAR_PARAMETER_UNIFORM: u32 = 4;
+/// A parameter that takes the launch's next buffer, whose address a SPIR-V kernel finds in place of
+/// the 8 bytes at offset `location` of the scalars. Since 1.1.
+pub const MAAR_PARAMETER_ADDRESS: u32 = 5;
+/// A parameter that takes nothing: the kernel runs in subgroups of `location` threads, which must be
+/// one of the device's `subgroup_sizes`. Since 1.1.
+pub const MAAR_PARAMETER_SUBGROUP_SIZE: u32 = 6;
+
+/// What each descriptor set adds to a location. Since 1.1.
+pub const MAAR_SET_STRIDE: u32 = 65536;
 
 /// One parameter of a kernel. For PTX, list them in the order of the entry's `.param`s.
 #[repr(C)]
@@ -193,6 +207,13 @@ pub struct MaarParameter {
     pub location: u32,
     /// A scalar's size; 0 for the other kinds.
     pub bytes: u32,
+}
+
+impl MaarParameter {
+    /// Whether it takes the launch's next buffer.
+    pub const fn takes_buffer(&self) -> bool {
+        matches!(self.kind, MAAR_PARAMETER_BUFFER | MAAR_PARAMETER_UNIFORM | MAAR_PARAMETER_ADDRESS)
+    }
 }
 
 /// An entry point of a program, and what a launch passes to it.
@@ -234,7 +255,8 @@ pub struct MaarLaunch {
     pub constant_count: usize,
     /// Workgroups along each axis. With a 0 among them, nothing runs.
     pub grid: [u32; 3],
-    /// Threads in a workgroup, for PTX. SPIR-V takes them from its code and constants.
+    /// Threads in a workgroup, for PTX. SPIR-V takes them from its code and constants, and a checked
+    /// launch fails if it has others here than those, zeros or ones.
     pub workgroup: [u32; 3],
     /// Dynamic shared memory, for PTX. SPIR-V takes it from its code and constants.
     pub shared_bytes: u32,

@@ -31,6 +31,8 @@ pub struct Description {
     pub spirv_version: (u8, u8),
     /// What kernels may need, by the names in the ABI's reference.
     pub features: Vec<&'static str>,
+    /// The sizes of subgroup that a SPIR-V kernel may require.
+    pub subgroup_sizes: Vec<u32>,
     pub limits: Limits,
     /// Whether the driver runs commands in order by itself, so that none needs a barrier.
     pub ordered: bool,
@@ -61,6 +63,8 @@ impl Description {
         ];
         if let (major @ 1.., minor) = self.spirv_version {
             all.push(("spirv_version", format!("{major}.{minor}")));
+            let sizes = Vec::from_iter(self.subgroup_sizes.iter().map(u32::to_string));
+            all.push(("subgroup_sizes", sizes.join(",")));
         }
         if let Some(Checks { unwritten, races }) = self.checks {
             let kinds = [(true, "bounds"), (unwritten, "unwritten"), (races, "races")];
@@ -78,6 +82,7 @@ pub(crate) fn format_name(format: u32) -> Option<&'static str> {
     match format {
         maar_plugin_abi::MAAR_FORMAT_SPIRV => Some("spirv"),
         maar_plugin_abi::MAAR_FORMAT_PTX => Some("ptx"),
+        maar_plugin_abi::MAAR_FORMAT_WGSL => Some("wgsl"),
         _ => None,
     }
 }

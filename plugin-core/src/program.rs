@@ -6,12 +6,14 @@ use crate::abi::{self, MaarParameter};
 use crate::description::format_name;
 use crate::{Description, Error, Result};
 use maar_kernels::ptx::{self, Argument};
-use maar_kernels::spirv::{Interface, Module};
+use maar_kernels::spirv::{self, Interface, Module, Passing, address_binding};
+use maar_kernels::wgsl;
 use std::sync::Arc;
 
 /// More than any device takes, and little enough to fit the upload ring.
 const MOST_SCALAR_BYTES: u64 = 32 << 10;
 const MOST_PARAMETERS: usize = 4096;
+const _: () = assert!(abi::MAAR_SET_STRIDE == spirv::SET_STRIDE);
 
 /// A program's code, checked as far as the core can.
 pub enum Code {
@@ -28,9 +30,10 @@ impl Code {
                 device.name
             )));
         }
-        if format == abi::MAAR_FORMAT_SPIRV {
-            let module = Module::parse(bytes)?;
-            return Ok(Self::Spirv(Arc::new(module)));
+        match format {
+            abi::MAAR_FORMAT_SPIRV => return Ok(Self::Spirv(Arc::new(Module::parse(bytes)?))),
+            abi::MAAR_FORMAT_WGSL => return Ok(Self::Spirv(Arc::new(wgsl::parse(bytes)?))),
+            _ => {}
         }
         let length = bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
         match std::str::from_utf8(&bytes[..length]) {
@@ -65,6 +68,7 @@ pub struct Signature {
     pub scalar_bytes: usize,
     /// For SPIR-V.
     pub interface: Option<Interface>,
+    pub subgroup_size: Option<u32>,
     /// For PTX that the device translates.
     pub ptx: Option<ptx::Kernel>,
     /// The one workgroup that its PTX allows.
@@ -95,13 +99,23 @@ impl Signature {
                 parameters.len()
             )));
         }
+        let locations = |kind| {
+            Vec::from_iter(
+                parameters.iter().filter(|each| each.kind == kind).map(|each| each.location),
+            )
+        };
+        let passing = Passing {
+            uniforms: locations(abi::MAAR_PARAMETER_UNIFORM),
+            addresses: locations(abi::MAAR_PARAMETER_ADDRESS),
+        };
         let interface = match code {
-            Code::Spirv(module) => Some(module.interface(name)?),
+            Code::Spirv(module) => Some(module.interface_with(name, &passing)?),
             Code::Ptx(_) => None,
         };
         let (mut buffers, mut constant_ids, mut scalar_bytes) =
             (Vec::<BufferParameter>::new(), Vec::new(), 0);
-        for &MaarParameter { kind, location, bytes } in parameters {
+        let mut subgroup_size = None;
+        for parameter @ &MaarParameter { kind, mut location, bytes } in parameters {
             match (kind, &interface) {
                 (abi::MAAR_PARAMETER_BUFFER, None) => {
                     buffers.push(BufferParameter {
@@ -111,7 +125,11 @@ impl Signature {
                         vector_alignment: 1,
                     });
                 }
-                (abi::MAAR_PARAMETER_BUFFER, Some(interface)) => {
+                (_, Some(interface)) if parameter.takes_buffer() => {
+                    if kind == abi::MAAR_PARAMETER_ADDRESS {
+                        scalar_bytes = scalar_bytes.max(u64::from(location) + 8);
+                        location = address_binding(location);
+                    }
                     if buffers.iter().any(|buffer| buffer.binding == location) {
                         return Err(invalid(format!("has two parameters for binding {location}")));
                     }
@@ -127,6 +145,15 @@ impl Signature {
                     scalar_bytes = scalar_bytes.max(u64::from(location) + u64::from(bytes));
                 }
                 (abi::MAAR_PARAMETER_CONSTANT, Some(_)) => constant_ids.push(location),
+                (abi::MAAR_PARAMETER_SUBGROUP_SIZE, Some(_)) => {
+                    let (device, sizes) = (&device.name, &device.subgroup_sizes);
+                    if !sizes.contains(subgroup_size.insert(location)) {
+                        return Err(Error::Unsupported(format!(
+                            "kernel {name:?} requires subgroups of {location} threads; {device:?} \
+                             has those of {sizes:?}"
+                        )));
+                    }
+                }
                 _ => {
                     let text = format!("kernel {name:?} can't take a parameter of kind {kind}");
                     return Err(Error::InvalidArgument(text));
@@ -141,9 +168,13 @@ impl Signature {
         if let Some(interface) = &interface {
             let passed = |binding| buffers.iter().any(|buffer| buffer.binding == binding);
             if let Some(missing) = interface.buffers.iter().find(|used| !passed(used.binding)) {
+                let (set, binding) = (
+                    missing.binding / abi::MAAR_SET_STRIDE,
+                    missing.binding % abi::MAAR_SET_STRIDE,
+                );
+                let set = if set > 0 { format!(" of set {set}") } else { String::new() };
                 return Err(invalid(format!(
-                    "uses binding {}, which no parameter gives",
-                    missing.binding
+                    "uses binding {binding}{set}, which no parameter gives"
                 )));
             }
             if u64::from(interface.scalar_bytes) > scalar_bytes {
@@ -177,6 +208,7 @@ impl Signature {
             constant_ids,
             scalar_bytes: scalar_bytes as usize,
             interface,
+            subgroup_size,
             ptx,
             workgroup,
         })

@@ -85,6 +85,7 @@ pub(crate) fn describe(cuda: &Cuda, device: c_int, graphs: bool) -> Result<Descr
             ("fast_paths", if graphs { "graphs" } else { "" }.into()),
             ("subgroup_size", get(WARP_SIZE)?.to_string()),
             ("compute_capability", format!("{major}.{minor}")),
+            ("ordinal", device.to_string()),
             ("cores", get(MULTIPROCESSOR_COUNT)?.to_string()),
         ],
         ..Description::default()

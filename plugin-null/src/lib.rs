@@ -6,7 +6,7 @@
 mod memory;
 mod queue;
 
-use maar_plugin_core::abi::{MAAR_FORMAT_PTX, MAAR_FORMAT_SPIRV};
+use maar_plugin_core::abi::{MAAR_FORMAT_PTX, MAAR_FORMAT_SPIRV, MAAR_FORMAT_WGSL};
 use maar_plugin_core::*;
 use memory::Memory;
 use queue::{NullProgress, NullQueue};
@@ -26,6 +26,12 @@ const FEATURES: &[&str] = &[
     "storage8",
     "storage16",
     "int64_atomics",
+    "float32_atomics",
+    "float32_shared_atomics",
+    "float64_atomics",
+    "float64_shared_atomics",
+    "buffer_addresses",
+    "shared_layout",
     "variable_pointers",
     "vulkan_memory_model",
     "integer_dot_product",
@@ -55,7 +61,8 @@ fn describe(index: usize) -> Description {
     ];
     Description {
         name: format!("null {index}"),
-        formats: vec![MAAR_FORMAT_SPIRV, MAAR_FORMAT_PTX],
+        formats: vec![MAAR_FORMAT_SPIRV, MAAR_FORMAT_PTX, MAAR_FORMAT_WGSL],
+        subgroup_sizes: vec![32],
         spirv_version: (1, 6),
         features: FEATURES.to_vec(),
         limits: Limits {

@@ -6,7 +6,7 @@ use crate::pipeline::{Arguments, Pipeline, Source};
 use crate::translation;
 use maar_kernels::instrument::{self, Translated, instrument};
 use maar_kernels::ptx::{self, Alignments, SPLIT_BYTES};
-use maar_kernels::spirv::{Access, Module, Plan};
+use maar_kernels::spirv::{Access, Plan};
 use maar_plugin_core::{
     Bound, Code, Compiled, Description, Error, Geometry, MemoryKind, Needs, Result, Signature,
 };
@@ -14,8 +14,9 @@ use std::sync::Arc;
 
 #[derive(Clone)]
 pub(crate) enum Program {
-    Spirv(Arc<Module>),
-    /// The hash of its text. Each signature holds its own kernel.
+    /// Each signature holds its own kernel.
+    Spirv,
+    /// The hash of its text.
     Ptx(blake3::Hash),
 }
 
@@ -40,7 +41,7 @@ pub(crate) struct Kernel {
 impl Program {
     pub(crate) fn new(code: &Code) -> Self {
         match code {
-            Code::Spirv(module) => Self::Spirv(Arc::clone(module)),
+            Code::Spirv(_) => Self::Spirv,
             Code::Ptx(program) => Self::Ptx(blake3::hash(program.text().as_bytes())),
         }
     }
@@ -74,7 +75,7 @@ impl Kernel {
     ) -> Result<Variant> {
         let access = self.access(gpu, signature, bindings)?;
         let mut pairs = bindings.iter().zip(&signature.buffers);
-        if let Program::Spirv(_) = self.program {
+        if let Program::Spirv = self.program {
             let aligned =
                 pairs.all(|(bound, p)| bound.origin & u64::from(p.vector_alignment - 1) == 0);
             return Ok(Variant::Spirv { access, aligned });
@@ -109,6 +110,13 @@ impl Kernel {
         let addressable = self.takes_addresses
             && bindings.iter().all(|b| b.place.memory.kind != MemoryKind::Wrapped);
         let capabilities = &gpu.capabilities;
+        if signature.interface.as_ref().is_some_and(|interface| interface.needs_addresses) {
+            return if addressable {
+                Ok(Access::Addresses)
+            } else {
+                Err(no_addresses(gpu, signature))
+            };
+        }
         if !addressable {
             return Self::descriptor_access(gpu, signature, bindings);
         }
@@ -166,12 +174,7 @@ impl Kernel {
         let (mut subgroup_size, mut ptx) = (None, None);
         let (mut words, arguments) =
             match (&self.program, variant, &signature.interface, &signature.ptx) {
-                (
-                    Program::Spirv(module),
-                    Variant::Spirv { access, aligned },
-                    Some(interface),
-                    _,
-                ) => {
+                (Program::Spirv, Variant::Spirv { access, aligned }, Some(interface), _) => {
                     let own = signature.buffers.iter().map(|buffer| buffer.binding);
                     let bindings = Vec::from_iter(own.chain(checks.map(|_| u32::MAX)));
                     let scalar_bytes = interface.scalar_bytes as usize;
@@ -184,7 +187,15 @@ impl Kernel {
                         aligned,
                         arguments_in_memory,
                     };
-                    (module.rewrite(entry, &plan)?, arguments)
+                    if let Some(size) = signature.subgroup_size {
+                        subgroup_size = ask_for_subgroups(
+                            gpu,
+                            entry,
+                            size,
+                            interface.shape(constants)?.workgroup,
+                        )?;
+                    }
+                    (interface.rewrite(&plan)?, arguments)
                 }
                 (Program::Ptx(text), Variant::Ptx(plan), _, Some(kernel)) => {
                     let features = gpu.capabilities.for_translation();
@@ -240,6 +251,28 @@ impl Kernel {
             shared_bytes,
         })
     }
+}
+
+#[cold]
+fn no_addresses(gpu: &Gpu, signature: &Signature) -> Error {
+    let cause = match gpu.capabilities.checks {
+        Some(_) => "the checks can't follow them. Run it without the setting `check`",
+        None => "a wrapped buffer has none. Copy it to one of Maar's",
+    };
+    Error::Unsupported(format!("kernel {:?} takes addresses, and {cause}.", signature.name))
+}
+
+/// What to ask of the driver, for a size that the device offers.
+fn ask_for_subgroups(gpu: &Gpu, name: &str, size: u32, workgroup: [u32; 3]) -> Result<Option<u32>> {
+    let Some(most) = gpu.capabilities.most_chosen_subgroups() else { return Ok(None) };
+    let subgroups = workgroup.iter().product::<u32>().div_ceil(size);
+    if subgroups > most {
+        return Err(Error::LimitExceeded(format!(
+            "kernel {name:?} needs {subgroups} subgroups of {size} threads; the device allows {most}. \
+             Use a smaller tile, or larger subgroups."
+        )));
+    }
+    Ok(Some(size))
 }
 
 /// Shared memory is part of the code, so launches whose sizes are close get one pipeline. Near the

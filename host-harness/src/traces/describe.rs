@@ -112,6 +112,9 @@ fn parameter(parameter: &MaarParameter) -> Value {
         MAAR_PARAMETER_BUFFER => "buffer",
         MAAR_PARAMETER_SCALAR => "scalar",
         MAAR_PARAMETER_CONSTANT => "constant",
+        MAAR_PARAMETER_UNIFORM => "uniform",
+        MAAR_PARAMETER_ADDRESS => "address",
+        MAAR_PARAMETER_SUBGROUP_SIZE => "subgroup_size",
         _ => "unknown",
     };
     json!({"kind": kind, "location": parameter.location, "bytes": parameter.bytes})
@@ -132,6 +135,7 @@ pub(super) fn format_name(format: u32) -> &'static str {
     match format {
         MAAR_FORMAT_SPIRV => "spirv",
         MAAR_FORMAT_PTX => "ptx",
+        MAAR_FORMAT_WGSL => "wgsl",
         _ => "unknown",
     }
 }

@@ -1,6 +1,6 @@
 //! What a program's code says about its buffers: their element types, and which it may write.
 
-use maar_host::abi::{MAAR_FORMAT_PTX, MAAR_FORMAT_SPIRV, MAAR_PARAMETER_BUFFER, MaarParameter};
+use maar_host::abi::*;
 use maar_kernels::ptx::{self, Argument};
 use maar_kernels::spirv::{self, Number};
 
@@ -30,6 +30,7 @@ impl Code {
     pub(super) fn read(format: u32, bytes: &[u8]) -> Self {
         let code = match format {
             MAAR_FORMAT_SPIRV => spirv::Module::parse(bytes).ok().map(Self::Spirv),
+            MAAR_FORMAT_WGSL => maar_kernels::wgsl::parse(bytes).ok().map(Self::Spirv),
             MAAR_FORMAT_PTX => str::from_utf8(bytes).ok().map(ptx::Program::new).map(Self::Ptx),
             _ => None,
         };
@@ -38,15 +39,21 @@ impl Code {
 
     /// One for each buffer parameter. A kernel that can't be read may write them all.
     pub(super) fn accesses(&self, name: &str, parameters: &[MaarParameter]) -> Vec<Access> {
-        let buffers = parameters.iter().filter(|each| each.kind == MAAR_PARAMETER_BUFFER);
+        let buffers = parameters.iter().filter(|each| each.takes_buffer());
         let known = match self {
-            Self::Spirv(module) => module.interface(name).ok().map(|interface| {
-                let access = |parameter: &MaarParameter| {
-                    let used = interface.buffers.iter().find(|u| u.binding == parameter.location);
-                    used.map_or_else(Access::default, |used| access(used.writes, used.element))
-                };
-                buffers.clone().map(access).collect()
-            }),
+            Self::Spirv(module) => {
+                module.interface_with(name, &passing(parameters)).ok().map(|interface| {
+                    let access = |parameter: &MaarParameter| {
+                        let binding = match parameter.kind {
+                            MAAR_PARAMETER_ADDRESS => spirv::address_binding(parameter.location),
+                            _ => parameter.location,
+                        };
+                        let used = interface.buffers.iter().find(|used| used.binding == binding);
+                        used.map_or_else(Access::default, |used| access(used.writes, used.element))
+                    };
+                    buffers.clone().map(access).collect()
+                })
+            }
             Self::Ptx(program) => {
                 let arguments = Vec::from_iter(parameters.iter().map(argument));
                 let access =
@@ -57,6 +64,15 @@ impl Code {
             Self::Unreadable => None,
         };
         known.unwrap_or_else(|| buffers.map(|_| access(true, None)).collect())
+    }
+}
+
+fn passing(parameters: &[MaarParameter]) -> spirv::Passing {
+    let locations =
+        |kind| parameters.iter().filter(|p| p.kind == kind).map(|p| p.location).collect();
+    spirv::Passing {
+        uniforms: locations(MAAR_PARAMETER_UNIFORM),
+        addresses: locations(MAAR_PARAMETER_ADDRESS),
     }
 }
 

@@ -10,7 +10,6 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 use maar_host::Region;
-use maar_host::abi::MAAR_PARAMETER_BUFFER;
 use maar_host::trace::{Call, Entry};
 
 use super::compare::Element;
@@ -253,8 +252,7 @@ impl Device {
             Call::CreateKernel { program, name, parameters } => {
                 let program =
                     self.programs.get_mut(program).context("uses a program that doesn't exist")?;
-                let count =
-                    parameters.iter().filter(|each| each.kind == MAAR_PARAMETER_BUFFER).count();
+                let count = parameters.iter().filter(|each| each.takes_buffer()).count();
                 ensure!(count <= MOST_BINDINGS, "claims a kernel of {count} buffers");
                 latest.take_if(|(read, _)| *read != program.number);
                 let read = || (program.number, Code::read(program.format, &program.code));

@@ -5,7 +5,7 @@ use std::io::{BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use maar_host::abi::{MAAR_FORMAT_PTX, MAAR_FORMAT_SPIRV};
+use maar_host::abi::{MAAR_FORMAT_PTX, MAAR_FORMAT_SPIRV, MAAR_FORMAT_WGSL};
 use maar_host::trace::Call;
 use serde_json::{Value, json};
 
@@ -243,6 +243,7 @@ fn extract(trace: &mut Trace, folder: &Path, out: &mut dyn Write) -> Result<()> 
                 let (extension, code) = match format {
                     MAAR_FORMAT_SPIRV => ("spv", code),
                     MAAR_FORMAT_PTX => ("ptx", code.strip_suffix(&[0]).unwrap_or(code)),
+                    MAAR_FORMAT_WGSL => ("wgsl", code.strip_suffix(&[0]).unwrap_or(code)),
                     _ => ("bin", code),
                 };
                 let path = folder.join(format!("program-{}.{extension}", step.entry.number));

@@ -12,6 +12,7 @@ mod lower;
 mod plan;
 mod pointers;
 mod read;
+mod reflect;
 mod rename;
 mod structure;
 mod unaligned;

@@ -23,6 +23,8 @@ pub(crate) struct Arguments {
     variable: Word,
     /// Where the scalars begin, and where they end, in bytes.
     scalars: std::ops::Range<i64>,
+    /// For each address among the scalars: where it is, and the entry that is read in its place.
+    redirects: Vec<(i64, i64)>,
 }
 
 impl Arguments {
@@ -51,7 +53,17 @@ impl Arguments {
         if home == Home::Descriptor {
             emit.bind(variable, count);
         }
-        Arguments { home, variable, scalars: start.into()..end.into() }
+        Arguments { home, variable, scalars: start.into()..end.into(), redirects: Vec::new() }
+    }
+
+    /// Makes the 8 bytes at `offset` of the scalars read as the address of a buffer argument.
+    pub(super) fn redirect(&mut self, offset: u32, argument: u32) {
+        self.redirects.push((self.scalars.start + i64::from(offset), i64::from(argument) * 8));
+    }
+
+    fn redirected(&self, offset: i64) -> Option<i64> {
+        let found = self.redirects.iter().find(|each| (each.0..each.0 + 8).contains(&offset));
+        found.map(|(start, entry)| entry + offset - start)
     }
 
     /// The address of a buffer argument's index 0.
@@ -74,19 +86,34 @@ impl Arguments {
     /// Loads one scalar of the original block.
     pub(super) fn scalar(&self, emit: &mut Emitter, ir: &Ir, place: &Place) -> Result<Word> {
         let ty = place.layout.ty;
-        let size = ir.numeric(ty).map_or(4, |numeric| i64::from(numeric.bits / 8));
+        let size = ir.numeric(ty).map_or(8, |numeric| i64::from(numeric.bits / 8));
         let room = self.scalars.end - self.scalars.start - size;
         ensure!((0..=room).contains(&place.offset), "reads beyond its scalars");
         let offset = self.scalars.start + place.offset;
+        let (is_address, is_given) = (ir.numeric(ty).is_none(), self.redirected(offset).is_some());
+        ensure!(
+            place.indices.is_empty() || !is_address && !is_given,
+            Unsupported: "indexes an array of addresses by a variable"
+        );
+        ensure!(
+            is_given || !is_address,
+            "reads an address at offset {} of its scalars, which no parameter gives",
+            place.offset
+        );
         let mut read = |offset| {
             if place.indices.is_empty() {
-                self.bytes(emit, offset, size.min(4))
+                self.bytes(emit, self.redirected(offset).unwrap_or(offset), size.min(4))
             } else {
                 self.indexed_bytes(emit, ir, place, offset)
             }
         };
         let low = read(offset);
         Ok(match *ir.ty(ty) {
+            Type::Pointer { .. } => {
+                let (high, wide) = (read(offset + 4), emit.uint_type(64));
+                let address = join(emit, wide, [low, high]);
+                emit.op(Op::ConvertUToPtr, ty, &[address])
+            }
             _ if size == 8 => {
                 let high = read(offset + 4);
                 join(emit, ty, [low, high])

@@ -6,6 +6,7 @@ use rspirv::dr::{Instruction, Operand};
 use rspirv::spirv::{Decoration, Op, StorageClass, Word};
 
 use super::ir::{Ir, Operands, Type, sign_extend, truncate};
+use super::layout::Layout;
 use crate::Result;
 
 /// Drivers crash, rather than fail, on a thread's variable that is far beyond their stacks.
@@ -47,7 +48,8 @@ pub(super) fn shape(
     // The size and alignment of each type, by the rules for storage buffers, which Vulkan makes
     // the upper bound for shared memory.
     let mut sizes: HashMap<Word, (u64, u64)> = HashMap::new();
-    let mut shared_bytes = 0;
+    // Shared blocks, which have a layout of their own, all begin at the same byte.
+    let (mut shared_bytes, mut block_bytes) = (0, 0);
     for global in &ir.module.types_global_values {
         let id = global.result();
         if let Some(value) = values.evaluate(global, constants) {
@@ -57,7 +59,12 @@ pub(super) fn shape(
         } else if let Some((StorageClass::Workgroup, ty)) = ir.pointer(id)
             && live.contains(&id)
         {
-            shared_bytes = append(shared_bytes, sizes.get(&ty).copied().unwrap_or((0, 1)));
+            let size = sizes.get(&ty).copied().unwrap_or((0, 1));
+            if ir.decoration(ty, Decoration::Block).is_some() {
+                block_bytes = Layout::of(ty).contents(ir)?.bytes.unwrap_or(size.0).max(block_bytes);
+            } else {
+                shared_bytes = append(shared_bytes, size);
+            }
         }
     }
     for &id in live {
@@ -79,7 +86,7 @@ pub(super) fn shape(
         *threads = u32::try_from(value).unwrap_or(u32::MAX);
     }
     ensure!(!workgroup.contains(&0), "has the empty workgroup {workgroup:?}");
-    Ok(Shape { workgroup, shared_bytes })
+    Ok(Shape { workgroup, shared_bytes: shared_bytes.saturating_add(block_bytes) })
 }
 
 /// By their types, in a module whose constants are baked in.

@@ -1,17 +1,20 @@
 //! The capabilities and extensions that a kernel needs, and the device features behind them.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use rspirv::dr::{Function, Operand};
-use rspirv::spirv::{BuiltIn, Capability, Decoration, MemoryModel, Word};
+use rspirv::spirv::{BuiltIn, Capability, Decoration, MemoryModel, Op, StorageClass, Word};
 
 use super::ir::{Ir, Operands, Type, body};
+use super::pointers::is_atomic;
 use crate::Result;
 
 /// Each capability that a kernel may keep, its feature, and its extension.
 const CAPABILITIES: &[(Capability, &str, &str)] = {
     use Capability::*;
     const DOT: &str = "SPV_KHR_integer_dot_product";
+    const FLOAT_ADD: &str = "SPV_EXT_shader_atomic_float_add";
+    const LAYOUT: &str = "SPV_KHR_workgroup_memory_explicit_layout";
     const MODEL: &str = "SPV_KHR_vulkan_memory_model";
     &[
         (Shader, "", ""),
@@ -24,6 +27,11 @@ const CAPABILITIES: &[(Capability, &str, &str)] = {
         (StorageBuffer8BitAccess, "storage8", "SPV_KHR_8bit_storage"),
         (StorageBuffer16BitAccess, "storage16", ""),
         (Int64Atomics, "int64_atomics", ""),
+        (AtomicFloat32AddEXT, "", FLOAT_ADD),
+        (AtomicFloat64AddEXT, "", FLOAT_ADD),
+        (WorkgroupMemoryExplicitLayoutKHR, "shared_layout", LAYOUT),
+        (WorkgroupMemoryExplicitLayout8BitAccessKHR, "shared_layout", LAYOUT),
+        (WorkgroupMemoryExplicitLayout16BitAccessKHR, "shared_layout", LAYOUT),
         (VariablePointers, "variable_pointers", ""),
         (VariablePointersStorageBuffer, "variable_pointers", ""),
         (VulkanMemoryModel, "vulkan_memory_model", MODEL),
@@ -61,11 +69,18 @@ fn follows_from_types(capability: Capability) -> bool {
             | StoragePushConstant8
             | StoragePushConstant16
             | StorageInputOutput16
+            | PhysicalStorageBufferAddresses
+            | AtomicFloat32AddEXT
+            | AtomicFloat64AddEXT
     )
 }
 
 /// The capabilities of a rewritten kernel.
-pub(super) struct Needs(HashSet<Capability>);
+pub(super) struct Needs {
+    capabilities: HashSet<Capability>,
+    /// Devices differ by the memory that a float atomic is in, and capabilities don't.
+    float_atomics: BTreeSet<&'static str>,
+}
 
 impl Needs {
     /// `stored_sizes` are the sizes of the scalars in its buffers, ORed together.
@@ -83,7 +98,7 @@ impl Needs {
             };
             if !follows_from_types(capability) {
                 let Some(row) = CAPABILITIES.iter().find(|row| row.0 == capability) else {
-                    bail!("needs the capability {capability:?}, which is not supported");
+                    bail!(Unsupported: "needs the capability {capability:?}, which is not supported");
                 };
                 needs.insert(capability);
                 needs.extend(row.1.starts_with("subgroup").then_some(GroupNonUniform));
@@ -96,6 +111,9 @@ impl Needs {
             Type::Float { bits: 16 } => Some(Float16),
             Type::Float { bits: 64 } => Some(Float64),
             Type::CooperativeMatrix { .. } => Some(CooperativeMatrixKHR),
+            Type::Pointer { class: StorageClass::PhysicalStorageBuffer, .. } => {
+                Some(PhysicalStorageBufferAddresses)
+            }
             _ => None,
         }));
         let about_subgroups = BuiltIn::SubgroupSize as u32..;
@@ -112,7 +130,20 @@ impl Needs {
             vulkan == needs.contains(&VulkanMemoryModel),
             "has a memory model that does not match its capabilities"
         );
+        let mut float_atomics = BTreeSet::new();
         for each in functions.iter().flat_map(|function| body(function)) {
+            if let Some((class, ty)) = ir.pointer(each.id(0)).filter(|_| is_atomic(each.op()))
+                && let Type::Float { bits } = *ir.ty(ty)
+            {
+                float_atomics.insert(match (bits, class) {
+                    (32, StorageClass::Workgroup) => "float32_shared_atomics",
+                    (32, _) => "float32_atomics",
+                    (_, StorageClass::Workgroup) => "float64_shared_atomics",
+                    _ => "float64_atomics",
+                });
+                let adds = if bits == 32 { AtomicFloat32AddEXT } else { AtomicFloat64AddEXT };
+                needs.extend((each.op() == Op::AtomicFAddEXT).then_some(adds));
+            }
             let wanted = each.class.capabilities;
             ensure!(
                 wanted.is_empty() || wanted.iter().any(|capability| needs.contains(capability)),
@@ -122,11 +153,11 @@ impl Needs {
             );
         }
         needs.remove(&Matrix);
-        Ok(Needs(needs))
+        Ok(Needs { capabilities: needs, float_atomics })
     }
 
     fn rows(&self) -> impl Iterator<Item = &'static (Capability, &'static str, &'static str)> {
-        CAPABILITIES.iter().filter(|row| self.0.contains(&row.0))
+        CAPABILITIES.iter().filter(|row| self.capabilities.contains(&row.0))
     }
 
     pub(super) fn capabilities(&self) -> Vec<Capability> {
@@ -134,7 +165,7 @@ impl Needs {
     }
 
     pub(super) fn features(&self) -> Vec<&'static str> {
-        distinct(self.rows().map(|row| row.1))
+        distinct(self.rows().map(|row| row.1).chain(self.float_atomics.iter().copied()))
     }
 
     pub(super) fn extensions(&self) -> Vec<&'static str> {

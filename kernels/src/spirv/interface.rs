@@ -4,26 +4,26 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use rspirv::dr::{Function, Instruction, Operand};
-use rspirv::spirv::{BuiltIn, Decoration, ExecutionMode, ExecutionModel, Op, StorageClass, Word};
+use rspirv::spirv::{BuiltIn, Decoration, ExecutionMode, ExecutionModel, Op, Word};
 
+use super::addresses::Addressed;
 use super::constants::{self, Extent, Shape};
 use super::features::Needs;
-use super::ir::{Class, Ir, Numeric, Operands, Type, body, live_ids};
-use super::layout::{Contents, Layout, Number};
+use super::ir::{Ir, Operands, Type, body, live_ids};
 use super::pointers::{self, Pointers};
+use super::variables::{self, Buffer, Passing, Variables, address_binding};
 use crate::Result;
+use crate::reflection::Number;
 
 /// What every Vulkan 1.1 device takes, and the first with the `StorageBuffer` class.
 const OLDEST_VERSION: (u8, u8) = (1, 3);
-const MAX_VARIABLES: usize = 4096;
-const MAX_SCALAR_BYTES: u64 = 1 << 20;
 
 /// What a kernel takes and needs.
 #[derive(Clone)]
 pub struct Interface {
-    /// The storage buffers that it really uses, by ascending binding.
+    /// The buffers that it really uses, by ascending binding, and then its addresses.
     pub buffers: Vec<BufferUse>,
-    /// The end of the last member of its uniform or push-constant block; 0 if it uses none.
+    /// The end of the last member of its last block of scalars; 0 if it uses none.
     pub scalar_bytes: u32,
     /// The device features that the rewritten code needs, beside those of its [`super::Access`].
     pub features: Vec<&'static str>,
@@ -31,15 +31,19 @@ pub struct Interface {
     pub version: (u8, u8),
     /// Whether it can be rewritten for [`super::Access::Addresses`].
     pub takes_addresses: bool,
-    name: String,
-    ir: Arc<Ir>,
+    /// No other access serves, since addresses are among its scalars.
+    pub needs_addresses: bool,
+    pub(super) name: String,
+    pub(super) ir: Arc<Ir>,
+    pub(super) passing: Passing,
     live: HashSet<Word>,
     workgroup: [Extent; 3],
 }
 
-/// How a kernel uses one storage buffer.
+/// How a kernel uses one buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BufferUse {
+    /// With its set, by [`super::SET_STRIDE`]; or an [`address_binding`].
     pub binding: u32,
     /// It stores to the buffer, or might.
     pub writes: bool,
@@ -61,9 +65,8 @@ impl Interface {
 
     /// What the code calls a buffer, if it names it.
     pub fn buffer_name(&self, binding: u32) -> Option<&str> {
-        let is_buffer = |id| {
-            self.live.contains(&id) && self.ir.decoration(id, Decoration::Binding) == Some(binding)
-        };
+        let is_buffer =
+            |id| self.live.contains(&id) && variables::binding(&self.ir, id) == Ok(Some(binding));
         let names = self.ir.module.debug_names.iter().filter(|each| is_buffer(each.id(0)));
         names.map(|each| each.text(1)).find(|name| !name.is_empty())
     }
@@ -83,64 +86,92 @@ impl std::fmt::Debug for Interface {
     }
 }
 
-/// A storage buffer's variable. Several may share a binding.
-pub(super) struct Buffer {
-    pub binding: u32,
-    pub contents: Contents,
-}
-
 /// An entry point, with all that the rewrite needs to know of it.
 pub(super) struct Kernel<'a> {
     pub interface: Interface,
     pub entry: &'a Instruction,
     pub functions: Vec<&'a Function>,
     pub buffers: BTreeMap<Word, Buffer>,
-    pub scalars: Option<Word>,
+    /// Where each block of scalars begins.
+    pub scalars: BTreeMap<Word, u32>,
     pub pointers: Pointers,
     pub needs: Needs,
 }
 
+pub(super) fn entries(ir: &Ir) -> impl Iterator<Item = &Instruction> {
+    let compute = Operand::ExecutionModel(ExecutionModel::GLCompute);
+    ir.module.entry_points.iter().filter(move |entry| entry.operands.first() == Some(&compute))
+}
+
+pub(super) fn entry<'a>(ir: &'a Ir, name: &str) -> Result<&'a Instruction> {
+    let Some(entry) = entries(ir).find(|entry| entry.text(2) == name) else {
+        let names: Vec<&str> = entries(ir).map(|entry| entry.text(2)).collect();
+        bail!("the program has no compute kernel named {name:?}; it has {names:?}");
+    };
+    Ok(entry)
+}
+
 impl<'a> Kernel<'a> {
-    pub(super) fn find(ir: &'a Arc<Ir>, name: &str) -> Result<Kernel<'a>> {
-        let compute = Operand::ExecutionModel(ExecutionModel::GLCompute);
-        let entries =
-            || ir.module.entry_points.iter().filter(|e| e.operands.first() == Some(&compute));
-        let Some(entry) = entries().find(|entry| entry.text(2) == name) else {
-            let names: Vec<&str> = entries().map(|entry| entry.text(2)).collect();
-            bail!("the program has no compute kernel named {name:?}; it has {names:?}");
-        };
-        Kernel::read(ir, entry).map_err(|cause| cause.in_kernel(name))
+    pub(super) fn find(ir: &'a Arc<Ir>, name: &str, passing: &Passing) -> Result<Kernel<'a>> {
+        Kernel::read(ir, entry(ir, name)?, passing).map_err(|cause| cause.in_kernel(name))
     }
 
-    fn read(ir: &'a Arc<Ir>, entry: &'a Instruction) -> Result<Kernel<'a>> {
+    fn read(ir: &'a Arc<Ir>, entry: &'a Instruction, passing: &Passing) -> Result<Kernel<'a>> {
         let functions = called_functions(ir, entry.id(1))?;
         let live = live_ids(functions.iter().copied(), &ir.module.types_global_values);
         ensure!(
             !live.iter().any(|id| ir.types.get(id) == Some(&Type::Opaque)),
-            "uses an image, a sampler or the like; kernels take only buffers and scalars"
+            Unsupported: "uses an image, a sampler or the like; kernels take only buffers and scalars"
         );
         if let Some(op) = ir.unsupported.iter().filter(|f| live.contains(f.0)).map(|f| f.1).min() {
-            bail!("uses Op{op:?}, which is not supported");
+            bail!(Unsupported: "uses Op{op:?}, which is not supported");
         }
-        let variables = Variables::sort(ir, &live)?;
+        let variables = Variables::sort(ir, &live, &passing.uniforms)?;
         let pointers = pointers::trace(ir, &functions, &variables.blocks)?;
-        if let Some(usage) = variables.scalars.and_then(|id| pointers.usage.get(&id)) {
-            ensure!(!usage.writes || usage.escapes.is_some(), "writes to its scalars");
-            if let Some(op) = usage.escapes {
-                bail!("uses its scalars in an Op{op:?} that is not supported");
+        for (id, _) in &variables.blocks {
+            let usage = pointers.usage.get(id).copied().unwrap_or_default();
+            let writes = usage.writes && usage.escapes.is_none();
+            match (variables.buffers.get(id), usage.escapes) {
+                (Some(buffer), _) => ensure!(!buffer.is_uniform || !writes, "writes to a uniform"),
+                (None, None) => ensure!(!writes, "writes to its scalars"),
+                (None, Some(op)) => {
+                    bail!(Unsupported: "uses its scalars in an Op{op:?} that is not supported")
+                }
             }
         }
-        let stored = variables.buffers.values().fold(0, |all, b| all | b.contents.scalar_sizes);
+        let addressed = Addressed::of(ir, &functions, &live, &passing.addresses)?;
+        let stored = variables.buffers.values().map(|buffer| buffer.contents.scalar_sizes);
+        let stored = stored.fold(addressed.scalar_sizes, |all, sizes| all | sizes);
         let needs = Needs::of(ir, &functions, &live, stored)?;
+        let takes_addresses =
+            pointers.usage.values().all(|usage| usage.escapes.is_none() && !usage.measures);
+        let needs_addresses = !passing.addresses.is_empty();
+        ensure!(
+            takes_addresses || !needs_addresses,
+            Unsupported: "takes addresses beside a buffer that needs a descriptor, as for its length"
+        );
+        let mut features = needs.features();
+        features.extend(needs_addresses.then_some("buffer_addresses"));
+        let mut buffers = buffer_uses(&variables.buffers, &pointers);
+        buffers.extend(passing.addresses.iter().map(|&offset| BufferUse {
+            binding: address_binding(offset),
+            // Addresses are not traced.
+            writes: true,
+            alignment: addressed.alignment,
+            vector_alignment: addressed.alignment,
+            any_origin: true,
+            element: None,
+        }));
         let interface = Interface {
-            buffers: buffer_uses(&variables.buffers, &pointers),
+            buffers,
             scalar_bytes: variables.scalar_bytes,
-            features: needs.features(),
+            features,
             version: ir.version().max(OLDEST_VERSION),
-            takes_addresses: (pointers.usage.values())
-                .all(|usage| usage.escapes.is_none() && !usage.measures),
+            takes_addresses,
+            needs_addresses,
             name: entry.text(2).to_owned(),
             ir: Arc::clone(ir),
+            passing: passing.clone(),
             workgroup: workgroup(ir, entry.id(1))?,
             live,
         };
@@ -150,7 +181,7 @@ impl<'a> Kernel<'a> {
 }
 
 /// The entry's function and all that it calls, in the module's order.
-fn called_functions(ir: &Ir, entry: Word) -> Result<Vec<&Function>> {
+pub(super) fn called_functions(ir: &Ir, entry: Word) -> Result<Vec<&Function>> {
     let head = ir.function(entry).filter(|f| f.parameters.is_empty()).and_then(|f| f.def.as_ref());
     ensure!(
         head.is_some_and(|head| *ir.ty(head.result_type()) == Type::Void),
@@ -169,88 +200,9 @@ fn called_functions(ir: &Ir, entry: Word) -> Result<Vec<&Function>> {
     Ok(positions.into_iter().map(|position| &ir.module.functions[position]).collect())
 }
 
-/// The variables through which a kernel gets its arguments.
-#[derive(Default)]
-struct Variables {
-    /// Each with its type.
-    blocks: Vec<(Word, Word)>,
-    buffers: BTreeMap<Word, Buffer>,
-    scalars: Option<Word>,
-    scalar_bytes: u32,
-}
-
-impl Variables {
-    fn sort(ir: &Ir, live: &HashSet<Word>) -> Result<Variables> {
-        use StorageClass::*;
-        let mut variables = Variables::default();
-        let used = (ir.module.types_global_values.iter())
-            .filter(|global| global.op() == Op::Variable && live.contains(&global.result()));
-        for (count, id) in used.map(Operands::result).enumerate() {
-            ensure!(count < MAX_VARIABLES, "has more than {MAX_VARIABLES} global variables");
-            let Some((class, ty)) = ir.pointer(id) else { continue };
-            match class {
-                Workgroup | Private => {}
-                Input => check_built_in(ir, id, ty)?,
-                Uniform | StorageBuffer | PushConstant => variables.add_block(ir, id, class, ty)?,
-                _ => bail!("has a variable of the storage class {class:?}"),
-            }
-        }
-        Ok(variables)
-    }
-
-    fn add_block(&mut self, ir: &Ir, id: Word, class: StorageClass, ty: Word) -> Result<()> {
-        let has = |target, decoration| ir.decoration(target, decoration).is_some();
-        ensure!(!matches!(ir.ty(ty), Type::Array { .. }), "takes an array of descriptors");
-        ensure!(
-            has(ty, Decoration::Block) != has(ty, Decoration::BufferBlock),
-            "has a variable, %{id}, whose type is no block"
-        );
-        let set = ir.decoration(id, Decoration::DescriptorSet).unwrap_or(0);
-        ensure!(set == 0, "uses descriptor set {set}; put every buffer in set 0");
-        let mut contents = Layout::of(ty).contents(ir)?;
-        self.blocks.push((id, ty));
-        if class == StorageClass::StorageBuffer || has(ty, Decoration::BufferBlock) {
-            let (Some(binding), false) =
-                (ir.decoration(id, Decoration::Binding), class == StorageClass::PushConstant)
-            else {
-                bail!("has a buffer, %{id}, without a binding");
-            };
-            ensure!(!contents.misaligned, "has misaligned members in binding {binding}");
-            contents.coherent |= has(id, Decoration::Coherent);
-            contents.volatile |= has(id, Decoration::Volatile);
-            self.buffers.insert(id, Buffer { binding, contents });
-            return Ok(());
-        }
-        ensure!(
-            self.scalars.replace(id).is_none(),
-            "has two uniform or push-constant blocks; put its scalars in one"
-        );
-        match contents.bytes {
-            Some(bytes @ ..=MAX_SCALAR_BYTES) => self.scalar_bytes = bytes as u32,
-            _ => bail!("has scalars of no fixed size, or of more than {MAX_SCALAR_BYTES} bytes"),
-        }
-        Ok(())
-    }
-}
-
-fn check_built_in(ir: &Ir, id: Word, ty: Word) -> Result<()> {
-    use BuiltIn::*;
-    let lanes = match ir.decoration(id, Decoration::BuiltIn).and_then(BuiltIn::from_u32) {
-        Some(NumWorkgroups | WorkgroupId | LocalInvocationId | GlobalInvocationId) => 3,
-        Some(LocalInvocationIndex | SubgroupSize | NumSubgroups | SubgroupId) => 1,
-        Some(SubgroupLocalInvocationId) => 1,
-        Some(SubgroupEqMask | SubgroupGeMask | SubgroupGtMask) => 4,
-        Some(SubgroupLeMask | SubgroupLtMask) => 4,
-        _ => bail!("has an input, %{id}, that is no built-in of compute kernels"),
-    };
-    let wanted = Numeric { class: Class::Int, bits: 32, lanes };
-    ensure!(ir.numeric(ty) == Some(wanted), "has a built-in, %{id}, of the wrong type");
-    Ok(())
-}
-
 fn buffer_uses(buffers: &BTreeMap<Word, Buffer>, pointers: &Pointers) -> Vec<BufferUse> {
     let mut uses = BTreeMap::new();
-    for (id, &Buffer { binding, ref contents }) in buffers {
+    for (id, &Buffer { binding, ref contents, is_uniform }) in buffers {
         let usage = pointers.usage.get(id).copied().unwrap_or_default();
         let element = contents.numbers.first().copied().filter(|_| contents.numbers.len() == 1);
         let all = uses.entry(binding).or_insert(BufferUse {
@@ -261,7 +213,7 @@ fn buffer_uses(buffers: &BTreeMap<Word, Buffer>, pointers: &Pointers) -> Vec<Buf
             any_origin: true,
             element,
         });
-        all.writes |= usage.writes;
+        all.writes |= usage.writes && !is_uniform;
         all.element = element.filter(|_| all.element == element);
         all.alignment = all.alignment.max(contents.alignment());
         all.vector_alignment =
@@ -271,7 +223,7 @@ fn buffer_uses(buffers: &BTreeMap<Word, Buffer>, pointers: &Pointers) -> Vec<Buf
     uses.into_values().collect()
 }
 
-fn workgroup(ir: &Ir, function: Word) -> Result<[Extent; 3]> {
+pub(super) fn workgroup(ir: &Ir, function: Word) -> Result<[Extent; 3]> {
     let mut extents = None;
     for mode in ir.module.execution_modes.iter().filter(|mode| mode.id(0) == function) {
         extents = match mode.operands.get(1) {
@@ -281,7 +233,9 @@ fn workgroup(ir: &Ir, function: Word) -> Result<[Extent; 3]> {
             Some(Operand::ExecutionMode(ExecutionMode::LocalSizeId)) => {
                 Some([2, 3, 4].map(|at| Extent::Constant(mode.id(at))))
             }
-            Some(other) => bail!("has the execution mode {other}, which is not supported"),
+            Some(other) => {
+                bail!(Unsupported: "has the execution mode {other}, which is not supported")
+            }
             None => extents,
         };
     }

@@ -1,10 +1,11 @@
 //! Where the parts of a value lie in a buffer or in the scalar block.
 
-use rspirv::spirv::{Decoration, Word};
+use rspirv::spirv::{Decoration, StorageClass, Word};
 use smallvec::SmallVec;
 
 use super::ir::{Ir, Type};
 use crate::Result;
+use crate::reflection::Number;
 
 /// The most scalars that one load or store may be split into.
 const MAX_SCALARS: u64 = 1024;
@@ -15,14 +16,6 @@ pub(crate) struct Layout {
     pub ty: Word,
     matrix_stride: u32,
     row_major: bool,
-}
-
-/// The type of a scalar, with its bits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Number {
-    Unsigned(u32),
-    Signed(u32),
-    Float(u32),
 }
 
 /// What a block holds.
@@ -38,6 +31,7 @@ pub(crate) struct Contents {
     pub vector_alignment: u32,
     /// Some offset or stride is no multiple of the size of the scalars that it leads to.
     pub misaligned: bool,
+    pub holds_addresses: bool,
     pub coherent: bool,
     pub volatile: bool,
 }
@@ -85,7 +79,7 @@ impl Layout {
 
     /// A composite's parts and their offsets.
     pub(super) fn parts(self, ir: &Ir) -> Result<Vec<(Layout, i64)>> {
-        ensure!(is_small(ir, self.ty), "moves a value of more than {MAX_SCALARS} scalars at once");
+        ensure!(is_small(ir, self.ty), Unsupported: "moves a value of more than {MAX_SCALARS} scalars at once");
         let count = ir.part_count(self.ty).unwrap_or(0) as u32;
         if let Type::Struct(_) = ir.ty(self.ty) {
             let members = (0..count).map(|index| self.member(ir, index));
@@ -107,6 +101,9 @@ impl Layout {
                     Type::Int { .. } => Number::Unsigned(bits),
                     _ => Number::Float(bits),
                 });
+            }
+            Type::Pointer { class: StorageClass::PhysicalStorageBuffer, .. } => {
+                (whole.bytes, whole.scalar_sizes, whole.holds_addresses) = (Some(8), 8, true);
             }
             Type::Struct(ref members) => {
                 for index in 0..members.len() as u32 {
@@ -146,6 +143,7 @@ impl Contents {
         self.numbers.retain(|number| !part.numbers.contains(number));
         self.numbers.extend(part.numbers);
         self.vector_alignment = self.vector_alignment.max(part.vector_alignment);
+        self.holds_addresses |= part.holds_addresses;
         self.coherent |= part.coherent;
         self.volatile |= part.volatile;
     }
@@ -158,7 +156,7 @@ pub(super) fn is_small(ir: &Ir, ty: Word) -> bool {
             Type::Struct(ref members) => {
                 members.iter().fold(0, |sum: u64, &member| sum.saturating_add(scalars(ir, member)))
             }
-            Type::Int { .. } | Type::Float { .. } => 1,
+            Type::Int { .. } | Type::Float { .. } | Type::Pointer { .. } => 1,
             _ => (ir.part_count(ty).zip(ir.part(ty, None)))
                 .map_or(u64::MAX, |(count, part)| count.saturating_mul(scalars(ir, part))),
         };

@@ -1,4 +1,4 @@
-//! Bytes to `rspirv`'s representation, without the debug information.
+//! Bytes to `rspirv`'s representation, without the debug information but for names.
 
 use std::collections::HashSet;
 
@@ -18,13 +18,13 @@ const MAX_BOUND: u32 = 4_194_303;
 pub(crate) fn load(bytes: &[u8]) -> Result<dr::Module> {
     let length = bytes.len();
     ensure!(length >= HEADER_WORDS * 4, "{length} bytes are too few for a header");
-    ensure!(length <= MAX_BYTES, "it has {length} bytes, and the limit is {MAX_BYTES}");
+    ensure!(length <= MAX_BYTES, Limit: "it has {length} bytes, and the limit is {MAX_BYTES}");
     let (words, rest) = bytes.as_chunks();
     let words: Vec<u32> = words.iter().map(|&word| u32::from_le_bytes(word)).collect();
     ensure!(words[0] == MAGIC_NUMBER, "it begins with {:#010x}, not the magic number", words[0]);
     ensure!(rest.is_empty(), "its {length} bytes are not a whole number of words");
     let [_, minor, major, _] = words[1].to_le_bytes();
-    ensure!(major == 1 && minor <= 6, "its version is {major}.{minor}; 1.0 to 1.6 are known");
+    ensure!(major == 1 && minor <= 6, Unsupported: "its version is {major}.{minor}; 1.0 to 1.6 are known");
     ensure!(words[3] <= MAX_BOUND, "its id bound is {}, and the limit is {MAX_BOUND}", words[3]);
     check_framing(&words)?;
 
@@ -35,7 +35,28 @@ pub(crate) fn load(bytes: &[u8]) -> Result<dr::Module> {
     let mut module = filter.loader.module();
     module.execution_modes.append(&mut filter.modes_with_ids);
     module.functions.iter_mut().for_each(hoist_variables);
+    if filter.looks_forward {
+        define_before_use(&mut module.types_global_values)?;
+    }
     Ok(module)
+}
+
+/// Compilers declare a pointer's type ahead even where no type holds a pointer to itself.
+fn define_before_use(globals: &mut Vec<Instruction>) -> Result<()> {
+    const MAX_PASSES: usize = 64;
+    let mut pending = std::mem::take(globals);
+    let mut undefined = HashSet::<Word>::from_iter(pending.iter().map(Operands::result));
+    for _ in 0..MAX_PASSES {
+        globals.extend(pending.extract_if(.., |each| {
+            let is_ready = !each.ids().chain(each.result_type).any(|id| undefined.contains(&id));
+            if is_ready {
+                undefined.remove(&each.result());
+            }
+            is_ready
+        }));
+    }
+    ensure!(pending.is_empty(), Unsupported: "it has a type that holds an address of its own kind");
+    Ok(())
 }
 
 /// Rejects the two inputs on which `rspirv`'s parser panics.
@@ -74,6 +95,7 @@ struct Filter {
     loader: Loader,
     modes_with_ids: Vec<Instruction>,
     debug_sets: HashSet<Word>,
+    looks_forward: bool,
 }
 
 impl Consumer for Filter {
@@ -91,13 +113,14 @@ impl Consumer for Filter {
 
     fn consume_instruction(&mut self, instruction: Instruction) -> Action {
         match instruction.op() {
+            Op::TypeForwardPointer => self.looks_forward = true,
             Op::ExecutionModeId => self.modes_with_ids.push(instruction),
             Op::ExtInstImport if instruction.text(0).starts_with("NonSemantic.") => {
                 self.debug_sets.insert(instruction.result());
             }
             Op::ExtInst if self.debug_sets.contains(&instruction.id(0)) => {}
             Op::Nop | Op::Line | Op::NoLine | Op::String | Op::ModuleProcessed => {}
-            Op::Source | Op::SourceContinued | Op::SourceExtension | Op::MemberName => {}
+            Op::Source | Op::SourceContinued | Op::SourceExtension => {}
             Op::DecorateId | Op::DecorateString | Op::MemberDecorateString => {}
             _ => return self.loader.consume_instruction(instruction),
         }

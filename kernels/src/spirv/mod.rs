@@ -2,8 +2,9 @@
 //!
 //! A rewritten kernel reads everything from one *argument block*: first an entry for each buffer
 //! argument (see [`Access`]), then, at the next multiple of 8 bytes, the scalars as the original
-//! uniform or push-constant block laid them out, padded to a multiple of 4.
+//! push-constant and uniform blocks laid them out, padded to a multiple of 4.
 
+mod addresses;
 pub(crate) mod arguments;
 pub(crate) mod check;
 pub(crate) mod constants;
@@ -16,15 +17,19 @@ pub(crate) mod load;
 mod mend;
 pub(crate) mod pointers;
 mod private_arrays;
+mod reflect;
 mod rewrite;
+mod variables;
 
 use std::sync::Arc;
 
 pub use constants::Shape;
 pub use interface::{BufferUse, Interface};
-pub use layout::Number;
+pub use variables::{Passing, SET_STRIDE, address_binding};
 
-use crate::Result;
+pub use crate::reflection::Number;
+use crate::reflection::Reflection;
+use crate::{ErrorKind, Result};
 
 /// How a rewritten kernel reaches its buffers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -57,7 +62,7 @@ pub fn argument_bytes(buffers: usize, access: Access, scalar_bytes: usize) -> us
 /// What [`Module::rewrite`] is to make of a kernel.
 #[derive(Clone, Copy, Debug)]
 pub struct Plan<'a> {
-    /// The original binding of each buffer argument. It may name bindings that the code lacks.
+    /// The [`BufferUse::binding`] of each buffer argument. It may name bindings that the code lacks.
     pub bindings: &'a [u32],
     /// Specialization constants, as (`SpecId`, value). Others keep their defaults.
     pub constants: &'a [(u32, u32)],
@@ -80,19 +85,42 @@ impl Module {
                 private_arrays::scatter(&mut ir);
                 Ok(Module(Arc::new(ir)))
             }
-            Err(cause) => bail!("malformed SPIR-V: {cause}"),
+            Err(cause) if cause.kind == ErrorKind::Invalid => Err(cause.after("malformed SPIR-V:")),
+            Err(cause) => Err(cause.after("can't run this SPIR-V:")),
         }
     }
 
-    /// What the kernel named `entry` takes and needs.
-    pub fn interface(&self, entry: &str) -> Result<Interface> {
-        Ok(interface::Kernel::find(&self.0, entry)?.interface)
+    /// The names of its compute kernels.
+    pub fn entry_names(&self) -> impl Iterator<Item = &str> {
+        interface::entries(&self.0).map(|entry| ir::Operands::text(entry, 2))
     }
 
-    /// A module of that kernel alone, specialized, that takes its arguments as `plan` says.
+    /// What the kernel named `entry` takes and needs, if only its storage buffers are buffers.
+    pub fn interface(&self, entry: &str) -> Result<Interface> {
+        self.interface_with(entry, &Passing::default())
+    }
+
+    pub fn interface_with(&self, entry: &str, passing: &Passing) -> Result<Interface> {
+        Ok(interface::Kernel::find(&self.0, entry, passing)?.interface)
+    }
+
+    /// A kernel's parameters. The uniform blocks and 64-bit integers in `buffers` take buffers.
+    pub fn reflect(&self, entry: &str, buffers: &[&str]) -> Result<Reflection> {
+        let found = interface::entry(&self.0, entry)?;
+        reflect::reflect(&self.0, found, buffers).map_err(|cause| cause.in_kernel(entry))
+    }
+
+    /// [`Interface::rewrite`], for the plain [`interface`](Self::interface).
     pub fn rewrite(&self, entry: &str, plan: &Plan) -> Result<Vec<u32>> {
-        let kernel = interface::Kernel::find(&self.0, entry)?;
-        rewrite::rewrite(&self.0, &kernel, plan).map_err(|cause| cause.in_kernel(entry))
+        self.interface(entry)?.rewrite(plan)
+    }
+}
+
+impl Interface {
+    /// A module of that kernel alone, specialized, that takes its arguments as `plan` says.
+    pub fn rewrite(&self, plan: &Plan) -> Result<Vec<u32>> {
+        let kernel = interface::Kernel::find(&self.ir, &self.name, &self.passing)?;
+        rewrite::rewrite(&self.ir, &kernel, plan).map_err(|cause| cause.in_kernel(&self.name))
     }
 }
 

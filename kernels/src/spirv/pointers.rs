@@ -63,7 +63,7 @@ pub(crate) fn derives(instruction: &Instruction) -> bool {
 }
 
 pub(crate) fn is_atomic(op: Op) -> bool {
-    (Op::AtomicLoad as u32..=Op::AtomicXor as u32).contains(&(op as u32))
+    op == Op::AtomicFAddEXT || (Op::AtomicLoad as u32..=Op::AtomicXor as u32).contains(&(op as u32))
 }
 
 /// `blocks` gives each variable with its type.

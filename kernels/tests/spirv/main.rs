@@ -3,6 +3,7 @@
 mod kernels;
 mod malformed;
 mod mending;
+mod ordinary;
 mod private_arrays;
 mod tools;
 
@@ -141,13 +142,7 @@ fn what_a_kernel_cannot_take_is_named() {
             "imageStore(i, ivec2(0), vec4(0))",
             "image",
         ),
-        ("layout(set = 1, binding = 0) buffer A { int a; };", "a = 1", "descriptor set 1"),
         ("layout(binding = 0) buffer A { int a; } all[2];", "all[1].a = 1", "array of descriptors"),
-        (
-            "layout(binding = 0) uniform A { int a; }; layout(push_constant) uniform B { int b; };",
-            "int c = a + b",
-            "two uniform or push-constant blocks",
-        ),
         ("#extension GL_ARB_shader_clock : enable", "clock2x32ARB()", "not supported"),
         ("layout(binding = 4) buffer A { int a; };", "a = 1", "binding 4"),
         ("", "float big[1 << 20]; big[0] = 1.0", "local variable"),

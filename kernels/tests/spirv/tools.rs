@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use maar_kernels::spirv::{Access, Module, Plan};
+use maar_kernels::spirv::{Access, Interface, Module, Plan};
 
 pub(crate) const ACCESSES: [Access; 3] =
     [Access::Addresses, Access::Descriptors, Access::OffsetDescriptors];
@@ -50,10 +50,14 @@ pub(crate) fn plan(bindings: &[u32], access: Access) -> Plan<'_> {
 
 /// Rewrites "main", validates it for the oldest Vulkan that must take it, and disassembles it.
 pub(crate) fn rewritten(module: &Module, plan: &Plan) -> String {
-    let words = module.rewrite("main", plan).unwrap();
+    validated(&module.interface("main").unwrap(), plan)
+}
+
+pub(crate) fn validated(interface: &Interface, plan: &Plan) -> String {
+    let words = interface.rewrite(plan).unwrap();
     let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
     let text = String::from_utf8(pipe("spirv-dis", &["-"], &bytes).unwrap()).unwrap();
-    let environment = match (module.interface("main").unwrap().version, plan.access) {
+    let environment = match (interface.version, plan.access) {
         ((1, 6), _) => "vulkan1.3",
         ((1, 4..), _) | (_, Access::Addresses) => "vulkan1.2",
         _ => "vulkan1.1",

@@ -152,6 +152,13 @@ impl<B: Backend> Device<B> {
             return Ok(Rest::Compile(variant));
         };
         match pipeline.workgroup {
+            Some(own) if device.checks.is_some() && ![own, [0; 3], [1; 3]].contains(&workgroup) => {
+                let name = &kernel.signature.name;
+                return Err(Error::KernelFault(format!(
+                    "kernel {name:?} has a workgroup of {own:?} in its code; the launch has {workgroup:?}"
+                ))
+                .into());
+            }
             Some(own) => (workgroup, shared_bytes) = (own, 0),
             None => backend.admit(&kernel.inner, &kernel.signature, workgroup, shared_bytes)?,
         }
@@ -218,9 +225,7 @@ impl<B: Backend> Device<B> {
         let ids = signature.constant_ids.iter().copied();
         let constants = Vec::from_iter(ids.zip(launch.constants.iter().copied()));
         let shape = signature.interface.as_ref().map(|interface| interface.shape(&constants));
-        let shape = shape.transpose().map_err(|error| {
-            Error::InvalidArgument(format!("kernel {:?}: {error}", signature.name))
-        })?;
+        let shape = shape.transpose().map_err(|error| Error::InvalidArgument(error.to_string()))?;
         if let Some(shape) = &shape {
             signature.check_workgroup(shape.workgroup, shape.shared_bytes, self.description())?;
         }

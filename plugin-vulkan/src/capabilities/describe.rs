@@ -12,6 +12,7 @@ impl Capabilities {
     fn feature_names(&self) -> Vec<&'static str> {
         use vk::SubgroupFeatureFlags as Subgroup;
         let (f, subgroup) = (&self.features, |flag| u32::from(self.subgroup.1.contains(flag)));
+        let (floats, atomics) = (&f.float_atomics, u32::from(self.paths.float_atomics));
         let all = [
             ("int8", f.small_types.shader_int8),
             ("int16", f.core.shader_int16),
@@ -21,6 +22,33 @@ impl Capabilities {
             ("storage8", f.storage8.storage_buffer8_bit_access),
             ("storage16", f.storage16.storage_buffer16_bit_access),
             ("int64_atomics", f.atomics.shader_buffer_int64_atomics),
+            (
+                "float32_atomics",
+                atomics
+                    & floats.shader_buffer_float32_atomic_add
+                    & floats.shader_buffer_float32_atomics,
+            ),
+            (
+                "float32_shared_atomics",
+                atomics
+                    & floats.shader_shared_float32_atomic_add
+                    & floats.shader_shared_float32_atomics,
+            ),
+            (
+                "float64_atomics",
+                atomics
+                    & floats.shader_buffer_float64_atomic_add
+                    & floats.shader_buffer_float64_atomics,
+            ),
+            (
+                "float64_shared_atomics",
+                atomics
+                    & floats.shader_shared_float64_atomic_add
+                    & floats.shader_shared_float64_atomics,
+            ),
+            ("fused_multiply_add", self.fuses().into()),
+            ("buffer_addresses", self.paths.addresses.into()),
+            ("shared_layout", self.paths.shared_layout.into()),
             ("variable_pointers", f.pointers.variable_pointers),
             ("vulkan_memory_model", f.memory_model.vulkan_memory_model),
             ("integer_dot_product", f.dot_product.shader_integer_dot_product),
@@ -59,7 +87,7 @@ impl Capabilities {
             self.mappable_type().is_some_and(|f| f.contains(vk::MemoryPropertyFlags::HOST_CACHED));
         Description {
             name: text(properties.device_name_as_c_str()),
-            formats: vec![abi::MAAR_FORMAT_SPIRV, abi::MAAR_FORMAT_PTX],
+            formats: vec![abi::MAAR_FORMAT_SPIRV, abi::MAAR_FORMAT_PTX, abi::MAAR_FORMAT_WGSL],
             translates_ptx: true,
             checks: self.checks,
             binding_alignment: limits.min_storage_buffer_offset_alignment.max(4),
@@ -74,6 +102,7 @@ impl Capabilities {
                 },
             ),
             features: self.feature_names(),
+            subgroup_sizes: self.offered_subgroup_sizes(),
             limits: Limits {
                 grid: limits.max_compute_work_group_count,
                 workgroup: limits.max_compute_work_group_size,

@@ -52,7 +52,7 @@ pub(crate) struct Paths {
     pub(crate) timeline: bool,
     /// Lavapipe, when driven as a GPU is, has its one queue serve as both.
     pub(crate) transfer_queue: bool,
-    // These four concern translated kernels alone.
+    // These four are what kernels may use.
     pub(crate) float_atomics: bool,
     pub(crate) narrow_types: bool,
     pub(crate) shared_layout: bool,

@@ -28,12 +28,33 @@ impl Capabilities {
         self.subgroup.1.contains(Subgroup::BASIC | Subgroup::BALLOT | Subgroup::SHUFFLE)
     }
 
+    fn chooses_subgroups(&self) -> bool {
+        self.paths.subgroups
+            && self.features.subgroup_sizes.subgroup_size_control != 0
+            && self
+                .subgroup_sizes
+                .required_subgroup_size_stages
+                .contains(vk::ShaderStageFlags::COMPUTE)
+    }
+
+    /// Those that the driver lets us ask for, or else the device's only one.
+    pub(super) fn offered_subgroup_sizes(&self) -> Vec<u32> {
+        let range = self.subgroup_sizes.min_subgroup_size..=self.subgroup_sizes.max_subgroup_size;
+        match self.chooses_subgroups() {
+            true => (0..8).map(|power| 1 << power).filter(|size| range.contains(size)).collect(),
+            false => Vec::from_iter((range.start() == range.end()).then_some(self.subgroup.0)),
+        }
+    }
+
+    /// How many subgroups a workgroup may have when their size is asked for, if it can be.
+    pub(crate) fn most_chosen_subgroups(&self) -> Option<u32> {
+        self.chooses_subgroups().then_some(self.subgroup_sizes.max_compute_workgroup_subgroups)
+    }
+
     /// The subgroup size to ask of the driver for a kernel that uses warps, if it lets us ask.
     pub(crate) fn required_subgroup_size(&self) -> Option<u32> {
         let (sizes, limits) = (&self.subgroup_sizes, &self.properties.limits);
-        let can_choose = self.paths.subgroups
-            && self.features.subgroup_sizes.subgroup_size_control != 0
-            && sizes.required_subgroup_size_stages.contains(vk::ShaderStageFlags::COMPUTE)
+        let can_choose = self.chooses_subgroups()
             && sizes.max_compute_workgroup_subgroups
                 >= limits.max_compute_work_group_invocations / WARP;
         Some(WARP).filter(|_| {
@@ -49,7 +70,7 @@ impl Capabilities {
 
     /// Where this is not known, `fma` is emulated, which is slow but right. RADV splits it on the
     /// GPUs before those with shading rates.
-    fn fuses(&self) -> bool {
+    pub(super) fn fuses(&self) -> bool {
         match self.properties.vendor_id {
             AMD => self.driver.0 != "radv" || self.has(khr::fragment_shading_rate::NAME),
             vendor => [INTEL, NVIDIA].contains(&vendor),

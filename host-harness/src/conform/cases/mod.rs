@@ -1,6 +1,7 @@
 //! The cases, a module for each topic, and what they share.
 
 mod arguments;
+mod compilers;
 mod copies;
 mod devices;
 mod handover;

@@ -4,6 +4,11 @@ set -eu
 cd "$(dirname "$0")"
 for source in *.comp; do
     name=${source%.comp}
-    glslangValidator --quiet --target-env vulkan1.0 -g0 --source-entrypoint main -e "$name" \
+    case $name in
+    lanes) environment=vulkan1.1 ;;
+    overlay) environment=vulkan1.2 ;;
+    *) environment=vulkan1.0 ;;
+    esac
+    glslangValidator --quiet --target-env $environment -g0 --source-entrypoint main -e "$name" \
         -o "$name.spv" "$source"
 done

@@ -2,10 +2,7 @@
 
 use std::ffi::CStr;
 
-use maar_host::abi::{
-    MAAR_FORMAT_SPIRV, MAAR_PARAMETER_BUFFER, MAAR_PARAMETER_CONSTANT, MAAR_PARAMETER_SCALAR,
-    MaarParameter,
-};
+use maar_host::abi::*;
 
 /// A kernel's code and what it takes.
 pub(crate) struct Source {
@@ -27,16 +24,20 @@ impl Source {
     }
 }
 
-const fn buffer(binding: u32) -> MaarParameter {
+pub(super) const fn buffer(binding: u32) -> MaarParameter {
     MaarParameter { kind: MAAR_PARAMETER_BUFFER, location: binding, bytes: 0 }
 }
 
-const fn scalar(offset: u32, bytes: u32) -> MaarParameter {
+pub(super) const fn scalar(offset: u32, bytes: u32) -> MaarParameter {
     MaarParameter { kind: MAAR_PARAMETER_SCALAR, location: offset, bytes }
 }
 
 const fn constant(id: u32) -> MaarParameter {
-    MaarParameter { kind: MAAR_PARAMETER_CONSTANT, location: id, bytes: 0 }
+    other(MAAR_PARAMETER_CONSTANT, id)
+}
+
+pub(super) const fn other(kind: u32, location: u32) -> MaarParameter {
+    MaarParameter { kind, location, bytes: 0 }
 }
 
 /// `result[i] = a[i * stride] * factor + b[i]` for `i < count`, on 32-bit words. It takes
@@ -103,4 +104,48 @@ pub(super) const MEASURE: Source = Source {
     spirv: include_bytes!("measure.spv"),
     parameters: &[buffer(0)],
     workgroup: [1, 1, 1],
+};
+
+/// SPIR-V only, as are the rest: stores from three blocks of scalars to buffers of two sets.
+pub(super) const BLOCKS: Source = Source {
+    name: c"blocks",
+    spirv: include_bytes!("blocks.spv"),
+    parameters: &[buffer(0), buffer(MAAR_SET_STRIDE), scalar(0, 68)],
+    workgroup: [2, 1, 1],
+};
+
+/// Stores 4 words, each plus an amount, from one address to another.
+pub(super) const ADDRESSES: Source = Source {
+    name: c"addresses",
+    spirv: include_bytes!("addresses.spv"),
+    parameters: &[
+        scalar(0, 4),
+        other(MAAR_PARAMETER_ADDRESS, 8),
+        other(MAAR_PARAMETER_ADDRESS, 16),
+    ],
+    workgroup: [4, 1, 1],
+};
+
+/// Adds each thread's index to a float, atomically.
+pub(super) const SUMS: Source = Source {
+    name: c"sums",
+    spirv: include_bytes!("sums.spv"),
+    parameters: &[buffer(0)],
+    workgroup: [64, 1, 1],
+};
+
+/// Stores the bits of 1.5, which it reads from one shared block through another.
+pub(super) const OVERLAY: Source = Source {
+    name: c"overlay",
+    spirv: include_bytes!("overlay.spv"),
+    parameters: &[buffer(0)],
+    workgroup: [1, 1, 1],
+};
+
+/// Stores the size of a subgroup, as it is stated and as it is counted.
+pub(super) const LANES: Source = Source {
+    name: c"lanes",
+    spirv: include_bytes!("lanes.spv"),
+    parameters: &[buffer(0)],
+    workgroup: [128, 1, 1],
 };

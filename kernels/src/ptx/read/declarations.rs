@@ -52,6 +52,7 @@ pub(super) struct Element {
     pub ty: Option<Type>,
     pub bytes: u64,
     pub alignment: u64,
+    pub is_pointer: bool,
 }
 
 impl Element {
@@ -86,7 +87,8 @@ impl Element {
             }
         }
         let Some((ty, bytes)) = found else { bail!("a declaration has no type") };
-        Ok(Self { ty, bytes: bytes * lanes, alignment: alignment.max(bytes * lanes) })
+        let (bytes, is_pointer) = (bytes * lanes, in_pointer);
+        Ok(Self { ty, bytes, alignment: alignment.max(bytes), is_pointer })
     }
 
     /// The type of a register that is declared with it.

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::declarations::{Element, Storage};
 use super::tokens::{Tokens, locate, shortened};
-use crate::ptx::ir::Memory;
+use crate::ptx::ir::{Memory, Type};
 use crate::{Error, Result};
 
 #[derive(Debug)]
@@ -56,6 +56,9 @@ pub(in crate::ptx) struct Parameter {
     pub name: String,
     /// The width of a register, for one that is declared with `.reg`.
     pub register_bits: Option<u32>,
+    pub ty: Option<Type>,
+    /// It is declared with `.ptr`.
+    pub is_pointer: bool,
     pub storage: Storage,
 }
 
@@ -167,7 +170,14 @@ fn parameters(tokens: &mut Tokens) -> Result<Vec<Parameter>> {
         let register_bits =
             in_register.then(|| element.register_type()).transpose()?.map(|ty| ty.bits);
         let name = tokens.name()?.to_owned();
-        Ok(Parameter { name, register_bits, storage: Storage::read(tokens, element)? })
+        let Element { ty, is_pointer, .. } = element;
+        Ok(Parameter {
+            name,
+            register_bits,
+            ty,
+            is_pointer,
+            storage: Storage::read(tokens, element)?,
+        })
     })
 }
 

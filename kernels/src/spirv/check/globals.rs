@@ -23,6 +23,10 @@ pub(super) fn index(ir: &mut Ir) -> Result<()> {
             return Err(fault(global, format_args!("uses %{id} before its definition")));
         }
         if global.op().is_type() {
+            ensure!(
+                global.op() != Op::TypeFloat || global.operands.len() == 1,
+                Unsupported: "it has floats of another encoding than IEEE's"
+            );
             let Some(declared) = declared_type(ir, global) else {
                 return Err(fault(global, "is not a valid type"));
             };
@@ -65,9 +69,7 @@ fn declared_type(ir: &Ir, global: &Instruction) -> Option<Type> {
         Op::TypeInt => {
             (Type::Int { bits, signed: count == 1 }, matches!(bits, 8 | 16 | 32 | 64) && count < 2)
         }
-        Op::TypeFloat => {
-            (Type::Float { bits }, matches!(bits, 16 | 32 | 64) && global.operands.len() == 1)
-        }
+        Op::TypeFloat => (Type::Float { bits }, matches!(bits, 16 | 32 | 64)),
         // Those of more than 4 lanes are mended later.
         Op::TypeVector => {
             (Type::Vector { element: first, count }, is_scalar(first) && matches!(count, 2..=64))

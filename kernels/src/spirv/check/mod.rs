@@ -63,12 +63,14 @@ fn check_memory_model(module: &dr::Module) -> Result<()> {
     match module.memory_model.as_ref().map(|model| &model.operands[..]) {
         Some(
             [
-                Operand::AddressingModel(AddressingModel::Logical),
+                Operand::AddressingModel(
+                    AddressingModel::Logical | AddressingModel::PhysicalStorageBuffer64,
+                ),
                 Operand::MemoryModel(MemoryModel::GLSL450 | MemoryModel::Vulkan),
             ],
         ) => Ok(()),
         Some([addressing, memory]) => bail!(
-            "its memory model is {addressing} {memory}; kernels need Logical, and GLSL450 or Vulkan"
+            Unsupported: "its memory model is {addressing} {memory}, which is not one of Vulkan's"
         ),
         _ => bail!("it has no OpMemoryModel"),
     }
@@ -90,7 +92,7 @@ fn check_ids(ir: &Ir) -> Result<Word> {
     }
     for import in &module.ext_inst_imports {
         let name = import.text(0);
-        ensure!(name == "GLSL.std.450", "it imports the unknown instruction set {name:?}");
+        ensure!(name == "GLSL.std.450", Unsupported: "it imports the unknown instruction set {name:?}");
     }
     Ok(defined.into_iter().max().unwrap_or(0))
 }
@@ -128,7 +130,7 @@ fn index_decorations(ir: &mut Ir) -> Result<()> {
         let (member, at) = match each.op() {
             Op::Decorate => (None, 1),
             Op::MemberDecorate => (Some(each.literal(1) as u32), 2),
-            _ => return Err(fault(&each, "is not supported")),
+            op => bail!(Unsupported: "it has an Op{op:?}"),
         };
         let Some(&Operand::Decoration(decoration)) = each.operands.get(at) else { continue };
         let target = each.id(0);
@@ -150,6 +152,7 @@ fn index_decorations(ir: &mut Ir) -> Result<()> {
             Coherent | Volatile | NonWritable | NonReadable | Restrict | Aliased => {
                 is_member || is_pointer
             }
+            AliasedPointer | RestrictPointer => is_pointer,
             NoContraction | FPRoundingMode | RelaxedPrecision => is_value,
             NoSignedWrap | NoUnsignedWrap => is_value && ir.version() >= (1, 4),
             _ => false,

@@ -3,6 +3,7 @@
 use rspirv::dr::{Instruction, Operand};
 use rspirv::spirv::{GlslStd450Op, Op, StorageClass, Word};
 
+use crate::spirv::addresses;
 use crate::spirv::ir::Class::{self, Bool, Float, Int};
 use crate::spirv::ir::{Ir, Numeric, Operands, Type};
 
@@ -108,6 +109,7 @@ impl Check<'_> {
         let compares = |class| converts(class, Bool) && alike(self.ir, a, b);
         let counts =
             |first: usize| (first..first + 2).all(|at| self.is_scalar(self.operand(at), Int));
+        let is_address = |ty| addresses::pointee(self.ir, ty).is_some();
         let cooperative = |ty| matches!(self.ir.ty(ty), Type::CooperativeMatrix { .. });
         Some(match op {
             _ if within(op, ConvertFToU, MatrixTimesScalar) && cooperative(result) => {
@@ -131,6 +133,11 @@ impl Check<'_> {
             ConvertFToU | ConvertFToS => converts(Float, Int),
             ConvertSToF | ConvertUToF => converts(Int, Float),
             IsNan | IsInf => converts(Float, Bool),
+            ConvertUToPtr => is_address(result) && self.is_scalar(a, Int),
+            ConvertPtrToU => is_address(a) && self.is_scalar(result, Int),
+            Bitcast if is_address(result) || is_address(a) => [result, a].into_iter().all(|ty| {
+                is_address(ty) || self.of_class(ty, Int).is_some_and(|n| n.bits * n.lanes == 64)
+            }),
             Bitcast => self.ir.numeric(result).zip(self.ir.numeric(a)).is_some_and(|(to, from)| {
                 to.class != Bool
                     && from.class != Bool
@@ -219,7 +226,16 @@ impl Check<'_> {
         let holds = |ty| alike(ir, pointee, ty);
         let atomic =
             ir.numeric(pointee).is_some_and(|n| (n.class, n.lanes) == (Int, 1) && n.bits >= 32);
+        let float_bits = if let Type::Float { bits } = *ir.ty(pointee) { bits } else { 0 };
         Some(match instruction.op() {
+            AtomicLoad | AtomicStore | AtomicExchange | AtomicFAddEXT if float_bits == 16 => {
+                return None;
+            }
+            AtomicLoad if float_bits > 0 => writable && holds(self.result()),
+            AtomicStore if float_bits > 0 => writable && holds(self.operand(3)),
+            AtomicExchange | AtomicFAddEXT if float_bits > 0 => {
+                writable && holds(self.result()) && self.like_result(3)
+            }
             Variable => {
                 instruction.operands.first() == Some(&Operand::StorageClass(StorageClass::Function))
                     && variable_fits(ir, instruction)

@@ -10,9 +10,9 @@ use crate::Result;
 use crate::spirv::arguments::Arguments;
 use crate::spirv::emit::Emitter;
 use crate::spirv::interface::Kernel;
-use crate::spirv::ir::{Ir, MAX_NEW_IDS, Operands, body, ids, plain};
+use crate::spirv::ir::{Ir, MAX_NEW_IDS, Operands, Type, body, ids, plain};
 use crate::spirv::pointers::{Place, derives};
-use crate::spirv::{Access, Plan};
+use crate::spirv::{Access, Plan, address_binding};
 
 const MAX_BUFFERS: usize = 1 << 16;
 
@@ -64,12 +64,19 @@ impl<'a> Lowering<'a> {
             let alignment = if plan.aligned { used.vector_alignment } else { used.alignment };
             shifted.insert(variable, Shifted { argument, alignment, decorations });
         }
-        let arguments = Arguments::declare(
+        let mut arguments = Arguments::declare(
             &mut emit,
             (plan.bindings.len() as u32, plan.access),
             kernel.interface.scalar_bytes,
             plan.arguments_in_memory,
         );
+        for &offset in &kernel.interface.passing.addresses {
+            let argument = plan.bindings.iter().position(|&given| given == address_binding(offset));
+            let Some(argument) = argument.filter(|_| by_address) else {
+                bail!("needs the address of a buffer at offset {offset} of its scalars");
+            };
+            arguments.redirect(offset, argument as u32);
+        }
         let (addressed, indexed, origins) = Default::default();
         Ok(Lowering {
             ir,
@@ -120,7 +127,8 @@ impl<'a> Lowering<'a> {
     fn instruction(&mut self, instruction: &Instruction) -> Result<()> {
         let kernel = self.kernel;
         let place = kernel.pointers.places.get(&instruction.id(0)).filter(|place| {
-            Some(place.variable) == kernel.scalars || self.shifted.contains_key(&place.variable)
+            kernel.scalars.contains_key(&place.variable)
+                || self.shifted.contains_key(&place.variable)
         });
         let Some(place) = place else {
             self.addressed.observe(self.ir, instruction);
@@ -152,10 +160,11 @@ impl<'a> Lowering<'a> {
     /// Whether one instruction can move what is at that place.
     fn is_whole(&self, place: &Place) -> Result<bool> {
         ensure!(self.emit.bound() - self.ir.bound() < MAX_NEW_IDS, "is too large to rewrite");
-        Ok(if self.by_address && Some(place.variable) != self.kernel.scalars {
+        Ok(if self.by_address && !self.kernel.scalars.contains_key(&place.variable) {
             place.layout.is_packed(self.ir)
         } else {
-            self.ir.numeric(place.layout.ty).is_some_and(|numeric| numeric.lanes == 1)
+            let ty = self.ir.ty(place.layout.ty);
+            matches!(ty, Type::Int { .. } | Type::Float { .. } | Type::Pointer { .. })
         })
     }
 
@@ -167,8 +176,9 @@ impl<'a> Lowering<'a> {
             let parts = parts.collect::<Result<Vec<_>>>()?;
             return Ok(self.emit.op(Op::CompositeConstruct, ty, &parts));
         }
-        if Some(place.variable) == self.kernel.scalars {
-            return self.arguments.scalar(&mut self.emit, self.ir, place);
+        if let Some(&start) = self.kernel.scalars.get(&place.variable) {
+            let place = place.part(place.layout, start.into());
+            return self.arguments.scalar(&mut self.emit, self.ir, &place);
         }
         let (pointer, access) = self.pointer(place, access)?;
         Ok(self.emit.instruction(Op::Load, ty, [ids(&[pointer]), access].concat()))

@@ -40,11 +40,13 @@ pub(super) fn rewrite(ir: &Ir, kernel: &Kernel, plan: &Plan) -> Result<Vec<u32>>
 }
 
 fn about(instructions: &[Instruction], live: &HashSet<Word>) -> Vec<Instruction> {
-    instructions.iter().filter(|each| live.contains(&each.id(0))).cloned().collect()
+    // The names of members are not checked, so no driver sees them.
+    let is_kept = |each: &&Instruction| each.op() == Op::Name && live.contains(&each.id(0));
+    instructions.iter().filter(is_kept).cloned().collect()
 }
 
 /// Bakes a specialization constant in, and moves old-style buffers to the `StorageBuffer` class.
-/// Nothing else is left in `Uniform`, since the scalar block's uses are all replaced.
+/// A uniform block that is a buffer goes with them, and the uses of any other are all replaced.
 fn specialize(ir: &Ir, global: &Instruction, constants: &[(u32, u32)]) -> Instruction {
     let given = || constants::given(ir, global, constants);
     let (op, operands) = match global.op() {
@@ -94,13 +96,15 @@ fn preamble(ir: &Ir, kernel: &Kernel, plan: &Plan, bound: Word) -> dr::Module {
     let mut capabilities = kernel.needs.capabilities();
     let mut extensions = kernel.needs.extensions();
     let mut memory_model = ir.module.memory_model.clone();
+    let mut addressing = AddressingModel::Logical;
     if plan.access == Access::Addresses {
         capabilities.retain(|&capability| capability != Capability::Int64);
         capabilities.extend([Capability::Int64, Capability::PhysicalStorageBufferAddresses]);
         extensions.push("SPV_KHR_physical_storage_buffer");
-        if let Some(addressing) = memory_model.as_mut().and_then(|m| m.operands.first_mut()) {
-            *addressing = AddressingModel::PhysicalStorageBuffer64.into();
-        }
+        addressing = AddressingModel::PhysicalStorageBuffer64;
+    }
+    if let Some(declared) = memory_model.as_mut().and_then(|model| model.operands.first_mut()) {
+        *declared = addressing.into();
     }
     dr::Module {
         header: Some(header),
