@@ -11,6 +11,31 @@
 
 #include "maar_plugin.h"
 
+// Receives a name, which is valid until it returns.
+typedef void (*MaarNameVisitor)(void *context,
+                                const char *name);
+
+// A kernel as its code declares it. Fields may be added at its end.
+typedef struct MaarKernelInfo {
+  // `sizeof` this struct.
+  size_t size;
+  // What `maar_create_kernel` takes. For PTX they are in the entry's order; otherwise buffers come
+  // first, by location, then scalars, then constants.
+  const MaarParameter *parameters;
+  size_t parameter_count;
+  // Each parameter's name.
+  const char *const *names;
+  // The type of each parameter's numbers, such as "float32", or "" unless they have one. In a
+  // scalar they then lie side by side.
+  const char *const *elements;
+  // Zeros, unless the code and its constants' defaults decide it.
+  uint32_t workgroup[3];
+} MaarKernelInfo;
+
+// Receives a description, which is valid until it returns.
+typedef void (*MaarKernelVisitor)(void *context,
+                                  const struct MaarKernelInfo *info);
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -98,6 +123,27 @@ MaarStatus maar_fill(MaarDevice device,
                      uint8_t value,
                      MaarError *error);
 
+// Sets `bytes` bytes from `offset` to repeats of a pattern, such as a `float`, of which they hold a
+// whole number.
+MaarStatus maar_fill_pattern(MaarDevice device,
+                             MaarBuffer buffer,
+                             uint64_t offset,
+                             uint64_t bytes,
+                             const void *pattern,
+                             size_t pattern_bytes,
+                             MaarError *error);
+
+// Copies between buffers of any two devices. Unless those are one, the bytes pass through the host,
+// and it waits for the earlier work on the source.
+MaarStatus maar_transfer(MaarDevice source_device,
+                         MaarBuffer source,
+                         uint64_t source_offset,
+                         MaarDevice target_device,
+                         MaarBuffer target,
+                         uint64_t target_offset,
+                         uint64_t bytes,
+                         MaarError *error);
+
 // Waits for the device's work and returns unused memory to the driver.
 MaarStatus maar_trim(MaarDevice device,
                      MaarError *error);
@@ -140,6 +186,76 @@ MaarStatus maar_wait(MaarDevice device,
                      MaarTicket ticket,
                      uint64_t timeout_ns,
                      MaarError *error);
+
+// Records a mark: the device notes the time when all earlier work is complete.
+MaarStatus maar_mark(MaarDevice device,
+                     uint64_t *mark,
+                     MaarError *error);
+
+// Waits for one of the device's latest 4096 marks, and gives its time on the clock of
+// `CLOCK_MONOTONIC`.
+MaarStatus maar_mark_time(MaarDevice device,
+                          uint64_t mark,
+                          uint64_t *time_ns,
+                          MaarError *error);
+
+// Lists the names of a program's entry points.
+MaarStatus maar_list_kernels(MaarDevice device,
+                             MaarProgram program,
+                             MaarNameVisitor visit,
+                             void *context,
+                             MaarError *error);
+
+// Reads an entry point's parameters from its code.
+//
+// `buffers` names, with commas, the uniform blocks and 64-bit integers that are to take buffers. If
+// it is null, those are the ones that PTX uses as addresses.
+MaarStatus maar_describe_kernel(MaarDevice device,
+                                MaarProgram program,
+                                const char *name,
+                                const char *buffers,
+                                MaarKernelVisitor visit,
+                                void *context,
+                                MaarError *error);
+
+// Makes a kernel with the parameters that its code declares. Its constants keep their defaults, so
+// a launch gives none.
+MaarStatus maar_find_kernel(MaarDevice device,
+                            MaarProgram program,
+                            const char *name,
+                            MaarKernel *kernel,
+                            MaarError *error);
+
+// Opens a device on the application's own objects, as `MaarNativeExtension` describes. `desc` may
+// be null. Swaps are refused until the device is closed.
+MaarStatus maar_adopt_device(const char *plugin,
+                             const MaarDeviceDesc *desc,
+                             const MaarNativeDevice *native,
+                             MaarDevice *device,
+                             MaarError *error);
+
+// Gives the driver's objects behind a device. Swaps are refused until it is closed.
+MaarStatus maar_export_device(MaarDevice device,
+                              MaarNativeDevice *native,
+                              MaarError *error);
+
+// Flushes, and sends later work to another queue. Swaps are refused until the device is closed.
+MaarStatus maar_set_queue(MaarDevice device,
+                          uint64_t queue,
+                          MaarError *error);
+
+// Makes a buffer of the application's memory, which must stay valid until the buffer and its views
+// are freed and their work is complete. Swaps are refused until they are freed.
+MaarStatus maar_wrap_buffer(MaarDevice device,
+                            const MaarNativeBuffer *native,
+                            MaarBuffer *buffer,
+                            MaarError *error);
+
+// Gives the driver's object behind a buffer. Swaps are refused until the buffer is freed.
+MaarStatus maar_export_buffer(MaarDevice device,
+                              MaarBuffer buffer,
+                              MaarNativeBuffer *native,
+                              MaarError *error);
 
 // Frees text that one of these functions gave. Null is ignored.
 void maar_free_text(char *text);

@@ -31,7 +31,7 @@ mod swap;
 #[doc(hidden)]
 pub mod trace;
 
-pub use device::{Binding, Device, Launch};
+pub use device::{Binding, Device, KernelInfo, Launch, ParameterInfo};
 pub use error::{Error, Result, catch};
 pub use handle::{Buffer, Kernel, Mark, Program, Ticket};
 pub use host_memory::HostMemory;

@@ -33,6 +33,21 @@ def test_the_manuals_example_runs_records_and_replays(maar, example):
     assert (result.stdout, result.stderr) == ("42\n", "")
 
 
+def test_reflection_marks_patterns_transfers_and_native_handles_work_and_replay(maar):
+    source = maar.repo / "tests/host/calls.c"
+    build = "cc -std=c99 -Wall -Wextra -Werror $(maar config --cflags) $0 $(maar config --libs)"
+    maar.command("sh", "-ec", build, source)
+    result = maar.run("./a.out", options=["--record", "calls.trace"])
+    assert result.output.splitlines() == [
+        "apply",
+        "values:float32:1:2 slope:float32:2:0 shift:int32:2:4 8",
+        "values:float32:1:2 line::4:65536 8",
+        "2 2 -1 0",
+    ]
+    assert (result.stats["dispatches"], result.stats["swaps"]) == (1, 1)
+    maar.cli("replay", "calls.trace")
+
+
 def test_bad_arguments_are_named_and_the_next_call_works(maar):
     script = """
 assert "null" in call("open_device", None, None, c.byref(device))

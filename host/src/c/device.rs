@@ -4,7 +4,8 @@ use super::{c_string, entry};
 use crate::abi::*;
 use crate::linux::fork;
 use crate::{
-    Binding, Buffer, Device, Error, Kernel, Launch, Program, Properties, Result, Session, Ticket,
+    Binding, Buffer, Device, Error, Kernel, Launch, Mark, Program, Properties, Result, Session,
+    Ticket,
 };
 use parking_lot::RwLock;
 use std::collections::BTreeMap;
@@ -14,9 +15,35 @@ use std::time::Duration;
 /// Handles rather than pointers, so that a stale one is an error.
 static DEVICES: RwLock<BTreeMap<MaarDevice, Device>> = RwLock::new(BTreeMap::new());
 
-fn find(device: MaarDevice) -> Result<Device> {
+pub(super) fn find(device: MaarDevice) -> Result<Device> {
     fork::check()?;
     DEVICES.read().get(&device).cloned().ok_or_else(|| not_open(device))
+}
+
+/// Opens a device as `open` does, given its index and settings, and gives its handle.
+///
+/// # Safety
+/// `plugin` and `desc` are null or valid.
+pub(super) unsafe fn add(
+    plugin: *const c_char,
+    desc: *const MaarDeviceDesc,
+    open: impl FnOnce(&Session, u32, &[(&str, &str)]) -> Result<Device>,
+) -> Result<MaarDevice> {
+    // SAFETY: each reader refuses null, and the caller vouches for the rest.
+    let (plugin, index, settings) = unsafe {
+        let plugin = read::text(plugin, "the plugin")?;
+        if desc.is_null() {
+            (plugin, 0, Vec::new())
+        } else {
+            let desc = read::versioned(desc, "the device's description")?;
+            (plugin, desc.index, read::settings(desc.settings, desc.setting_count)?)
+        }
+    };
+    let settings: Vec<_> = settings.iter().map(|(key, value)| (&**key, &**value)).collect();
+    let (device, handle) =
+        (open(&Session::shared(plugin)?, index, &settings)?, crate::session::next_id());
+    DEVICES.write().insert(handle, device);
+    Ok(handle)
 }
 
 fn not_open(device: MaarDevice) -> Error {
@@ -28,7 +55,7 @@ fn release(release: impl FnOnce() -> Result<()>) -> Result<()> {
     if fork::is_stranded() { Ok(()) } else { release() }
 }
 
-fn no_visitor() -> Error {
+pub(super) fn no_visitor() -> Error {
     Error::new(MAAR_INVALID_ARGUMENT, "the visitor is null")
 }
 
@@ -100,16 +127,7 @@ pub unsafe extern "C" fn maar_open_device(
     unsafe {
         entry(error, || {
             let device = read::output(device, "the place for the device")?;
-            let (index, settings) = if desc.is_null() {
-                (0, Vec::new())
-            } else {
-                let desc = read::versioned(desc, "the device's description")?;
-                (desc.index, read::settings(desc.settings, desc.setting_count)?)
-            };
-            let settings: Vec<_> = settings.iter().map(|(key, value)| (&**key, &**value)).collect();
-            let opened =
-                Session::shared(read::text(plugin, "the plugin")?)?.open(index, &settings)?;
-            DEVICES.write().insert(*device.write(crate::session::next_id()), opened);
+            device.write(add(plugin, desc, Session::open)?);
             Ok(())
         })
     }
@@ -277,6 +295,47 @@ pub unsafe extern "C" fn maar_fill(
     unsafe { entry(error, || find(device)?.fill(Buffer(buffer), offset, bytes, value)) }
 }
 
+/// Sets `bytes` bytes from `offset` to repeats of a pattern, such as a `float`, of which they hold a
+/// whole number.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn maar_fill_pattern(
+    device: MaarDevice,
+    buffer: MaarBuffer,
+    offset: u64,
+    bytes: u64,
+    pattern: *const c_void,
+    pattern_bytes: usize,
+    error: *mut MaarError,
+) -> MaarStatus {
+    // SAFETY: the header's rule.
+    unsafe {
+        entry(error, || {
+            let pattern = read::slice(pattern.cast(), pattern_bytes, "the pattern")?;
+            find(device)?.fill_pattern(Buffer(buffer), offset, bytes, pattern)
+        })
+    }
+}
+
+/// Copies between buffers of any two devices. Unless those are one, the bytes pass through the host,
+/// and it waits for the earlier work on the source.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn maar_transfer(
+    source_device: MaarDevice,
+    source: MaarBuffer,
+    source_offset: u64,
+    target_device: MaarDevice,
+    target: MaarBuffer,
+    target_offset: u64,
+    bytes: u64,
+    error: *mut MaarError,
+) -> MaarStatus {
+    let (source, target) = ((Buffer(source), source_offset), (Buffer(target), target_offset));
+    // SAFETY: the header's rule.
+    unsafe {
+        entry(error, || find(source_device)?.transfer(source, &find(target_device)?, target, bytes))
+    }
+}
+
 /// Waits for the device's work and returns unused memory to the driver.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn maar_trim(device: MaarDevice, error: *mut MaarError) -> MaarStatus {
@@ -403,5 +462,41 @@ pub unsafe extern "C" fn maar_wait(
     // SAFETY: the header's rule.
     unsafe {
         entry(error, || find(device)?.wait(Ticket(ticket), Some(Duration::from_nanos(timeout_ns))))
+    }
+}
+
+/// Records a mark: the device notes the time when all earlier work is complete.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn maar_mark(
+    device: MaarDevice,
+    mark: *mut u64,
+    error: *mut MaarError,
+) -> MaarStatus {
+    // SAFETY: the header's rule.
+    unsafe {
+        entry(error, || {
+            let mark = read::output(mark, "the place for the mark")?;
+            mark.write(find(device)?.mark()?.0);
+            Ok(())
+        })
+    }
+}
+
+/// Waits for one of the device's latest 4096 marks, and gives its time on the clock of
+/// `CLOCK_MONOTONIC`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn maar_mark_time(
+    device: MaarDevice,
+    mark: u64,
+    time_ns: *mut u64,
+    error: *mut MaarError,
+) -> MaarStatus {
+    // SAFETY: the header's rule.
+    unsafe {
+        entry(error, || {
+            let time_ns = read::output(time_ns, "the place for the time")?;
+            time_ns.write(find(device)?.mark_time(Mark(mark))?);
+            Ok(())
+        })
     }
 }

@@ -1,10 +1,12 @@
-//! The C API. `include/maar.h` is generated from the two modules below; a test keeps it current.
+//! The C API. `include/maar.h` is generated from the modules below; a test keeps it current.
 //!
 //! Each function's safety rule is the header's: pointers are null or valid for what they name.
 #![allow(clippy::missing_safety_doc, unreachable_pub)]
 
 mod device;
+mod native;
 mod process;
+mod reflection;
 
 use crate::abi::*;
 use crate::{Result, catch};

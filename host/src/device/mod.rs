@@ -2,12 +2,15 @@
 //! plugin's handles in place of the host's.
 
 pub(crate) mod buffers;
+mod composed;
 mod extensions;
 mod kernels;
 mod memory;
+mod reflection;
 pub(crate) mod state;
 
 pub use kernels::{Binding, Launch};
+pub use reflection::{KernelInfo, ParameterInfo};
 
 use crate::abi::*;
 use crate::linux::fork;

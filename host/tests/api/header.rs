@@ -7,8 +7,8 @@ fn the_committed_header_is_current() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let config = cbindgen::Config::from_file(root.join("cbindgen.toml")).unwrap();
     let builder = cbindgen::Builder::new().with_config(config);
-    let builder =
-        builder.with_src(root.join("src/c/device.rs")).with_src(root.join("src/c/process.rs"));
+    let builder = (["device", "reflection", "native", "process"].iter())
+        .fold(builder, |builder, name| builder.with_src(root.join(format!("src/c/{name}.rs"))));
     let mut generated = Vec::new();
     builder.generate().unwrap().write(&mut generated);
 
