@@ -24,7 +24,8 @@ def build_sdk(wheel: Path, folder: Path) -> Path:
     name = f"maar-sdk-{version}-{platform}"
     with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(wheel) as source:
         for member in source.infolist():
-            if member.filename.startswith(("maar/lib/", "maar/include/")):
+            is_native = member.filename.startswith(("maar/lib/", "maar/include/"))
+            if is_native and not member.filename.endswith("libmaar_python.so"):
                 Path(source.extract(member, scratch)).chmod(member.external_attr >> 16 & 0o777)
         sdk = Path(scratch, "maar")
         (sdk / "bin").mkdir()

@@ -31,8 +31,9 @@ def build_binaries(root: Path) -> list[Path]:
     built = subprocess.run(command, cwd=root, stdout=subprocess.PIPE, text=True, check=True)
     messages = [json.loads(line) for line in built.stdout.splitlines()]
     files = [Path(name) for message in messages for name in message.get("filenames", [])]
+    libraries = ["libmaar.so", "libmaar_python.so"]
     plugins = [f"libmaar_plugin_{name}.so" for name in ("vulkan", "cuda", "null")]
-    return [file for file in files if file.name in ["maar", "libmaar.so", *plugins]]
+    return [file for file in files if file.name in ["maar", *libraries, *plugins]]
 
 
 def build_tvm_shim(root: Path, folder: Path) -> list[Path]:
@@ -58,7 +59,9 @@ class Hook(BuildHookInterface[Any]):
         root = Path(self.root)
         self.scratch = tempfile.TemporaryDirectory()
         binaries = build_binaries(root)
+        hook = {str(root / "python/maar.pth"): "maar.pth"}
         if version == "editable":
+            build_data["force_include_editable"] |= hook
             link = root / "python/maar/lib"
             link.unlink(missing_ok=True)
             link.symlink_to(binaries[0].parent)
@@ -73,8 +76,9 @@ class Hook(BuildHookInterface[Any]):
         files[self.fill_in("MaarConfigVersion.cmake")] = "lib/cmake/Maar/MaarConfigVersion.cmake"
 
         build_data["force_include"] |= {str(file): f"maar/{name}" for file, name in files.items()}
+        build_data["force_include"] |= hook
         build_data["pure_python"] = False
-        # The package reaches its library through ctypes, so one wheel serves every Python.
+        # The extension uses the stable ABI, so one wheel serves every Python.
         build_data["tag"] = f"cp310-abi3-{platform_tag()}"
 
     def fill_in(self, name: str) -> Path:

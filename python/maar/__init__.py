@@ -1,7 +1,9 @@
-"""Maar, a GPU runtime for Halide and TVM.
+"""Maar, a GPU runtime for Halide, TVM, tinygrad and your own kernels.
 
     import maar
     maar.install()  # Pipelines compiled for vulkan or cuda from here on run on Maar.
+
+To launch kernels yourself, start from `maar.Device`, which needs NumPy.
 
 Importing the package does nothing else. Failures raise `maar.Error`.
 """
@@ -10,6 +12,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import importlib
 import json
 import operator
 import os
@@ -22,6 +25,33 @@ from maar._library import Error
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
+
+    from maar._array import Array as Array
+    from maar._device import Device as Device
+    from maar._device import Timer as Timer
+    from maar._device import devices as devices
+    from maar._program import Kernel as Kernel
+    from maar._program import Program as Program
+else:
+    # These need NumPy and load the library, so each waits for its first use, and `*` has none.
+    _KERNEL_API = {
+        "Array": "_array",
+        "Device": "_device",
+        "Kernel": "_program",
+        "Program": "_program",
+        "Timer": "_device",
+        "devices": "_device",
+    }
+
+    def __getattr__(name):
+        if name not in _KERNEL_API:
+            raise AttributeError(f"module 'maar' has no attribute {name!r}")
+        globals()[name] = getattr(importlib.import_module(f"maar.{_KERNEL_API[name]}"), name)
+        return globals()[name]
+
+    def __dir__():
+        return sorted({*globals(), *_KERNEL_API})
+
 
 __all__ = [
     "Error",
@@ -39,17 +69,18 @@ __all__ = [
 
 
 def install(*, cuda_on: str | None = None) -> None:
-    """Makes Halide and TVM use Maar, before or after they are imported. It imports neither.
+    """Makes Halide, TVM and tinygrad use Maar, before or after their import. It imports none.
 
     Pipelines that were compiled earlier stay on the stock runtime. A second call does no harm.
     With `cuda_on="vulkan"`, Halide's cuda target runs on any Vulkan GPU. `None` changes nothing.
     """
-    from maar import _tvm
+    from maar import _tinygrad_hook, _tvm
 
     if cuda_on is not None:
         _library.call("maar_halide_set_cuda_on", _library.c_string(cuda_on))
     _library.call("maar_halide_install")
     _tvm.install()
+    _tinygrad_hook.install()
 
 
 def target() -> str:

@@ -107,6 +107,12 @@ def test_it_runs_a_pipeline_and_replays_its_trace(maar, built, source):
     maar.command("maar", "replay", "app.trace", env=env)
 
 
+def test_the_wheel_serves_unchanged_tinygrad(maar, built):
+    env = inside(built.environments["wheel"]) | {"DEV": "VULKAN"}
+    script = "from tinygrad import Tensor; print((Tensor([1, 2]) * 3).tolist())"
+    assert maar.command("maar", "run", "--", "python", "-c", script, env=env).stdout == "[3, 6]\n"
+
+
 def test_the_wheel_is_for_every_python_and_names_the_tested_compilers(built):
     assert "-cp310-abi3-manylinux_" in built.wheel.name
     with zipfile.ZipFile(built.wheel) as wheel:

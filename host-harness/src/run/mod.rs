@@ -71,7 +71,7 @@ pub(crate) struct Args {
 
 pub(crate) fn main(args: Args) -> Result<Verdict> {
     let mut command = Command::new(&args.command[0]);
-    command.args(&args.command[1..]).env("MAAR_TVM", "1");
+    command.args(&args.command[1..]).env("MAAR_TVM", "1").env("MAAR_TINYGRAD", "1");
     linux::preload(&mut command, &installation::library_dir()?)?;
     if let Some(plugin) = &args.plugin {
         // Check it now: the program may swallow the error, or change its folder.

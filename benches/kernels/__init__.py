@@ -1,0 +1,1 @@
+"""Python's kernel API and tinygrad's device, each beside its peers."""
