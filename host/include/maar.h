@@ -108,6 +108,15 @@ MaarStatus maar_read(MaarDevice device,
                      const MaarRegion *region,
                      MaarError *error);
 
+// As `maar_read`, but the bytes are there only when `ticket` is complete. Leave them alone until
+// then. It returns at once if `target` is from `maar_allocate_host_memory` and the device reaches that.
+MaarStatus maar_start_read(MaarDevice device,
+                           MaarBuffer source,
+                           void *target,
+                           const MaarRegion *region,
+                           MaarTicket *ticket,
+                           MaarError *error);
+
 // Copies between buffers. Source and target may overlap.
 MaarStatus maar_copy(MaarDevice device,
                      MaarBuffer source,

@@ -28,7 +28,8 @@ impl Deref for HostMemory {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        // SAFETY: the pages are mapped, and devices touch them only inside a copy that borrows them.
+        // SAFETY: the pages are mapped, and devices touch them only inside a copy that borrows them,
+        // or in a started read, whose caller leaves them alone.
         unsafe { std::slice::from_raw_parts(self.pages.as_ptr(), self.bytes) }
     }
 }

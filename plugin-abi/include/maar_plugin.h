@@ -67,6 +67,11 @@
 // one of the device's `subgroup_sizes`. Since 1.1.
 #define MAAR_PARAMETER_SUBGROUP_SIZE 6
 
+// A last parameter that takes the launch's last buffer, for an indirect launch. Its first three
+// words, as earlier work leaves them, are the grid, and must be within the device's `max_grid`. The
+// launch's own `grid` is an estimate of them, and with a 0 in it nothing runs. Since 1.1.
+#define MAAR_PARAMETER_GRID 7
+
 // What each descriptor set adds to a location. Since 1.1.
 #define MAAR_SET_STRIDE 65536
 
@@ -546,6 +551,19 @@ typedef struct MaarTimestampsExtension {
                           uint64_t *time_ns,
                           struct MaarError *error);
 } MaarTimestampsExtension;
+
+// The extension "maar.reads": reads that don't wait. Since 1.1.
+typedef struct MaarReadsExtension {
+  // `sizeof` this struct.
+  size_t size;
+  // As `read`, but it may return before the bytes arrive, if `target` is registered memory. Leave
+  // them alone until the ticket of a later `flush` is complete. Unregistering waits for them.
+  MaarStatus (*start_read)(MaarDevice device,
+                           MaarBuffer source,
+                           void *target,
+                           const struct MaarRegion *region,
+                           struct MaarError *error);
+} MaarReadsExtension;
 
 // A piece of a device's memory, on its way to another logical device of the same GPU.
 typedef struct MaarSharedMemory {

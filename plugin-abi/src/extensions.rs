@@ -205,6 +205,26 @@ pub struct MaarTimestampsExtension {
     >,
 }
 
+/// The extension "maar.reads": reads that don't wait. Since 1.1.
+#[repr(C)]
+#[derive(Clone, Copy, StableAbi)]
+#[sabi(unsafe_opaque_fields)]
+pub struct MaarReadsExtension {
+    /// `sizeof` this struct.
+    pub size: usize,
+    /// As `read`, but it may return before the bytes arrive, if `target` is registered memory. Leave
+    /// them alone until the ticket of a later `flush` is complete. Unregistering waits for them.
+    pub start_read: Option<
+        unsafe extern "C" fn(
+            device: MaarDevice,
+            source: MaarBuffer,
+            target: *mut c_void,
+            region: *const MaarRegion,
+            error: *mut MaarError,
+        ) -> MaarStatus,
+    >,
+}
+
 /// A piece of a device's memory, on its way to another logical device of the same GPU.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, StableAbi)]

@@ -41,6 +41,7 @@ versioned! {
     MaarCommandLogExtension: set_sink + WORD;
     MaarSpan: kind + 4;
     MaarTimestampsExtension: mark_time + WORD;
+    MaarReadsExtension: start_read + WORD;
     MaarSharedMemory: fd + 4;
     MaarHandoverExtension: acquire + WORD;
 }

@@ -194,6 +194,10 @@ pub const MAAR_PARAMETER_ADDRESS: u32 = 5;
 /// A parameter that takes nothing: the kernel runs in subgroups of `location` threads, which must be
 /// one of the device's `subgroup_sizes`. Since 1.1.
 pub const MAAR_PARAMETER_SUBGROUP_SIZE: u32 = 6;
+/// A last parameter that takes the launch's last buffer, for an indirect launch. Its first three
+/// words, as earlier work leaves them, are the grid, and must be within the device's `max_grid`. The
+/// launch's own `grid` is an estimate of them, and with a 0 in it nothing runs. Since 1.1.
+pub const MAAR_PARAMETER_GRID: u32 = 7;
 
 /// What each descriptor set adds to a location. Since 1.1.
 pub const MAAR_SET_STRIDE: u32 = 65536;
@@ -210,9 +214,15 @@ pub struct MaarParameter {
 }
 
 impl MaarParameter {
-    /// Whether it takes the launch's next buffer.
+    /// Whether it takes one of the launch's buffers.
     pub const fn takes_buffer(&self) -> bool {
-        matches!(self.kind, MAAR_PARAMETER_BUFFER | MAAR_PARAMETER_UNIFORM | MAAR_PARAMETER_ADDRESS)
+        matches!(
+            self.kind,
+            MAAR_PARAMETER_BUFFER
+                | MAAR_PARAMETER_UNIFORM
+                | MAAR_PARAMETER_ADDRESS
+                | MAAR_PARAMETER_GRID
+        )
     }
 }
 

@@ -118,6 +118,8 @@ pub struct Dispatch {
     pub workgroup: [u32; 3],
     /// Dynamic shared memory, for PTX.
     pub shared_bytes: u32,
+    /// Its last binding is not the kernel's, but holds the grid, which `grid` only estimates.
+    pub indirect: bool,
     /// Upload memory for arguments that don't fit in a command. The back end fills it.
     pub spill: Option<Place>,
     pub(crate) bindings: Range<u32>,

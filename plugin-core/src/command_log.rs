@@ -51,14 +51,18 @@ fn command<B: Backend>(command: &Command, batch: &Batch, resources: &Resources<B
                 binding["writes"] = bound.writes.into();
                 binding
             });
-            json!({
+            let mut described = json!({
                 "op": "dispatch",
                 "kernel": resources.signature(dispatch.pipeline).name,
                 "grid": dispatch.grid,
                 "workgroup": dispatch.workgroup,
                 "scalar_bytes": batch.scalars(dispatch).len(),
                 "bindings": Value::from_iter(bindings),
-            })
+            });
+            if dispatch.indirect {
+                described["indirect"] = true.into();
+            }
+            described
         }
         Command::Mark(_) => json!({"op": "mark"}),
     }

@@ -36,6 +36,8 @@ pub struct Description {
     pub limits: Limits,
     /// Whether the driver runs commands in order by itself, so that none needs a barrier.
     pub ordered: bool,
+    /// Whether it takes a dispatch that is indirect. If not, the core waits for the grid.
+    pub reads_grids: bool,
     /// Whether it has a [`crate::QueueKind::Transfer`].
     pub has_transfer_queue: bool,
     /// Whether the host reads mapped slabs about as fast as its own memory.

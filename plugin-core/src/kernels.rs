@@ -24,8 +24,20 @@ pub(crate) struct Launch<'a> {
     pub(crate) scalars: &'a [u8],
     pub(crate) constants: &'a [u32],
     pub(crate) grid: [u32; 3],
+    pub(crate) grid_source: GridSource,
     pub(crate) workgroup: [u32; 3],
     pub(crate) shared_bytes: u32,
+}
+
+/// Where the grid of an indirect kernel's launch is.
+#[derive(Clone, Copy)]
+pub(crate) enum GridSource {
+    /// In the last of its bindings, as callers give it.
+    LastBinding,
+    /// In this one, which is no longer among them.
+    Binding(MaarBinding),
+    /// In `grid`, to which the host has read it.
+    Read,
 }
 
 struct Program<B: Backend> {

@@ -69,6 +69,8 @@ pub struct Signature {
     /// For SPIR-V.
     pub interface: Option<Interface>,
     pub subgroup_size: Option<u32>,
+    /// A launch gives one more buffer, with its grid, for which `parameters` has nothing.
+    pub(crate) is_indirect: bool,
     /// For PTX that the device translates.
     pub ptx: Option<ptx::Kernel>,
     /// The one workgroup that its PTX allows.
@@ -98,6 +100,14 @@ impl Signature {
                 "{} parameters; the limit is {MOST_PARAMETERS}",
                 parameters.len()
             )));
+        }
+        let (is_indirect, parameters) = match parameters {
+            [rest @ .., last] if last.kind == abi::MAAR_PARAMETER_GRID => (true, rest),
+            all => (false, all),
+        };
+        if parameters.iter().any(|each| each.kind == abi::MAAR_PARAMETER_GRID) {
+            let text = format!("kernel {name:?} can take a grid only as its last parameter");
+            return Err(Error::InvalidArgument(text));
         }
         let locations = |kind| {
             Vec::from_iter(
@@ -209,6 +219,7 @@ impl Signature {
             scalar_bytes: scalar_bytes as usize,
             interface,
             subgroup_size,
+            is_indirect,
             ptx,
             workgroup,
         })

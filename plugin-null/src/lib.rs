@@ -74,6 +74,7 @@ fn describe(index: usize) -> Description {
             memory_bytes: 16 << 30,
             memory_objects: Some(4096),
         },
+        reads_grids: true,
         has_transfer_queue: true,
         spin: Duration::from_micros(1),
         other: other.map(|(key, value)| (key, value.to_owned())).into(),

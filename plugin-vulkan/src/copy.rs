@@ -2,7 +2,7 @@
 
 use crate::copy_kernel::{self, WORKGROUP};
 use crate::disk_cache::DiskCache;
-use crate::encode::Encoder;
+use crate::encode::{Encoder, Grid};
 use crate::kernel::descriptor_start;
 use crate::pipeline::{Arguments, Pipeline, Source};
 use ash::vk;
@@ -103,7 +103,7 @@ impl Copies {
             &[from, to],
             words.map(u32::to_ne_bytes).as_flattened(),
             None,
-            grid,
+            Grid::Known(grid),
         )?;
         Ok(true)
     }

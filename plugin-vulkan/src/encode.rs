@@ -18,6 +18,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 const COMPUTE: vk::PipelineBindPoint = vk::PipelineBindPoint::COMPUTE;
+const OURS: Stages = Stages::from_raw(Stages::COMPUTE_SHADER.as_raw() | Stages::TRANSFER.as_raw());
+const WRITES: AccessFlags = AccessFlags::from_raw(
+    AccessFlags::SHADER_WRITE.as_raw() | AccessFlags::TRANSFER_WRITE.as_raw(),
+);
+
+#[derive(Clone, Copy)]
+pub(crate) enum Grid {
+    Known([u32; 3]),
+    At(Place),
+}
 
 /// A command buffer in the recording state, and what its commands refer to. All that it records
 /// was validated by the core, and stays alive until the batch is complete.
@@ -48,7 +58,7 @@ impl Encoder<'_> {
                 && self.resources.pipeline(dispatch.pipeline).is_pending.swap(false, Relaxed)
             {
                 // An empty launch keeps the compilation out of the kernel's time.
-                self.launch(batch, dispatch, [0; 3])?;
+                self.launch(batch, dispatch, true)?;
             }
             self.timestamp(timed, &mut query);
             match command {
@@ -57,7 +67,7 @@ impl Encoder<'_> {
                     regions += copies.record(self, *source, *target, region)?
                 }
                 Command::Fill { target, value } => self.fill(target, *value),
-                Command::Dispatch(dispatch) => self.launch(batch, dispatch, dispatch.grid)?,
+                Command::Dispatch(dispatch) => self.launch(batch, dispatch, false)?,
                 Command::Mark(_) => {}
             }
             self.timestamp(timed, &mut query);
@@ -66,16 +76,15 @@ impl Encoder<'_> {
     }
 
     #[inline]
-    fn launch(&mut self, batch: &Batch, dispatch: &Dispatch, grid: [u32; 3]) -> Result<()> {
+    fn launch(&mut self, batch: &Batch, dispatch: &Dispatch, is_empty: bool) -> Result<()> {
+        let (bindings, grid) = match batch.bindings(dispatch) {
+            [own @ .., last] if dispatch.indirect => (own, Grid::At(last.place)),
+            all => (all, Grid::Known(dispatch.grid)),
+        };
+        let grid = if is_empty { Grid::Known([0; 3]) } else { grid };
         let pipeline = self.resources.pipeline(dispatch.pipeline);
         self.bind(pipeline, &self.resources.signature(dispatch.pipeline).name);
-        self.dispatch(
-            pipeline,
-            batch.bindings(dispatch),
-            batch.scalars(dispatch),
-            dispatch.spill,
-            grid,
-        )
+        self.dispatch(pipeline, bindings, batch.scalars(dispatch), dispatch.spill, grid)
     }
 
     #[inline]
@@ -102,8 +111,6 @@ impl Encoder<'_> {
     }
 
     fn barrier(&mut self, reason: &Reason) {
-        let ours = Stages::COMPUTE_SHADER | Stages::TRANSFER;
-        let writes = AccessFlags::SHADER_WRITE | AccessFlags::TRANSFER_WRITE;
         let (from, written, to, used) = match reason {
             Reason::HostRead if self.queue == QueueKind::Transfer => (
                 Stages::TRANSFER,
@@ -111,7 +118,7 @@ impl Encoder<'_> {
                 Stages::HOST,
                 AccessFlags::HOST_READ,
             ),
-            Reason::HostRead => (ours, writes, Stages::HOST, AccessFlags::HOST_READ),
+            Reason::HostRead => (OURS, WRITES, Stages::HOST, AccessFlags::HOST_READ),
             Reason::Shared => {
                 let all = AccessFlags::MEMORY_READ | AccessFlags::MEMORY_WRITE;
                 (
@@ -122,9 +129,19 @@ impl Encoder<'_> {
                 )
             }
             _ => {
-                (ours, writes, ours, writes | AccessFlags::SHADER_READ | AccessFlags::TRANSFER_READ)
+                (OURS, WRITES, OURS, WRITES | AccessFlags::SHADER_READ | AccessFlags::TRANSFER_READ)
             }
         };
+        self.pipeline_barrier(from, written, to, used);
+    }
+
+    fn pipeline_barrier(
+        &mut self,
+        from: Stages,
+        written: AccessFlags,
+        to: Stages,
+        used: AccessFlags,
+    ) {
         self.note(format_args!("vkCmdPipelineBarrier {from:?} ({written:?}) -> {to:?} ({used:?})"));
         let barrier = [vk::MemoryBarrier::default().src_access_mask(written).dst_access_mask(used)];
         // SAFETY: the queue has these stages.
@@ -166,7 +183,7 @@ impl Encoder<'_> {
         bindings: &[Bound],
         scalars: &[u8],
         spill: Option<Place>,
-        grid: [u32; 3],
+        grid: Grid,
     ) -> Result<()> {
         self.gather_arguments(pipeline, bindings, scalars)?;
         if let Some(spill) = spill {
@@ -188,7 +205,7 @@ impl Encoder<'_> {
         if pipeline.set_layout.is_some() {
             self.bind_descriptors(pipeline, bindings.iter().map(|bound| bound.place).chain(spill))?;
         }
-        let ([x, y, z], bytes) = (grid, self.arguments.len());
+        let bytes = self.arguments.len();
         if bytes > 0 {
             self.note(format_args!("vkCmdPushConstants {bytes} bytes"));
             // SAFETY: the layout's range has this size.
@@ -202,10 +219,30 @@ impl Encoder<'_> {
                 )
             };
         }
-        self.note(format_args!("vkCmdDispatch {x} x {y} x {z}"));
-        // SAFETY: the core checked the grid, and all that the kernel reads is bound.
-        unsafe { self.gpu.device.cmd_dispatch(self.buffer, x, y, z) };
+        match grid {
+            Grid::Known([x, y, z]) => {
+                self.note(format_args!("vkCmdDispatch {x} x {y} x {z}"));
+                // SAFETY: the core checked the grid, and all that the kernel reads is bound.
+                unsafe { self.gpu.device.cmd_dispatch(self.buffer, x, y, z) };
+            }
+            Grid::At(place) => self.dispatch_indirect(place),
+        }
         Ok(())
+    }
+
+    /// The plan's barriers don't reach the stage that reads a grid, which would slow them all. They do
+    /// hold later writes back, since that stage comes before the kernel's.
+    fn dispatch_indirect(&mut self, Place { memory, start, .. }: Place) {
+        self.pipeline_barrier(
+            OURS,
+            WRITES,
+            Stages::DRAW_INDIRECT,
+            AccessFlags::INDIRECT_COMMAND_READ,
+        );
+        self.note(format_args!("vkCmdDispatchIndirect {memory}+{start}"));
+        let buffer = self.resources.memory(memory).buffer;
+        // SAFETY: the place is in a slab and aligned, and the ABI has its grid within the limits.
+        unsafe { self.gpu.device.cmd_dispatch_indirect(self.buffer, buffer, start) };
     }
 
     #[inline]

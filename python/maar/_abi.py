@@ -8,7 +8,7 @@ from maar._library import call, library
 
 ZEROED = 1
 FORMATS = {"spirv": 1, "ptx": 2, "wgsl": 3}
-BUFFER, SCALAR, CONSTANT, UNIFORM, ADDRESS, SUBGROUP_SIZE = range(1, 7)
+BUFFER, SCALAR, CONSTANT, UNIFORM, ADDRESS, SUBGROUP_SIZE, GRID = range(1, 8)
 
 
 class Sized(ctypes.Structure):
@@ -54,6 +54,15 @@ class KernelInfo(Sized):
         ("names", POINTER(c_char_p)),
         ("elements", POINTER(c_char_p)),
         ("workgroup", c_uint32 * 3),
+    )
+
+
+class Region(Sized):
+    _fields_: ClassVar[Any] = (
+        ("offsets", c_uint64 * 2),
+        ("row_bytes", c_uint64),
+        ("dimensions", c_void_p),
+        ("count", c_size_t),
     )
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import operator
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
@@ -88,15 +89,28 @@ class Array(_native.Buffer):
 
     def numpy(self, out: NDArray[Any] | None = None) -> NDArray[Any]:
         """Waits for the array's values, and copies them to `out` or to a new NumPy array."""
-        if out is None:
-            out = np.empty(self._shape, self._dtype)
-        elif not isinstance(out, np.ndarray) or out.dtype != self._dtype:
-            raise TypeError(f"`out` must be a NumPy array of {self._dtype}")
-        elif out.shape != self._shape or not (out.flags.c_contiguous and out.flags.writeable):
-            raise ValueError(f"`out` must be contiguous and writable, with the shape {self._shape}")
+        out = np.empty(self._shape, self._dtype) if out is None else self._checked(out)
         self._await()
         self._read(out.ctypes.data, out.nbytes)
         return out
+
+    def start_read(self, out: NDArray[Any]) -> Callable[[], NDArray[Any]]:
+        """Starts a copy to `out`, and gives a function that waits for it and returns `out`.
+
+        It returns at once if `out` is from `maar.empty` and the device reaches that memory.
+        """
+        target, region = (
+            ctypes.c_void_p(self._checked(out).ctypes.data),
+            _abi.Region((0, 0), out.nbytes),
+        )
+        device = self._device
+        ticket = _abi.number("start_read", device._handle, self._handle, target, region)
+
+        def result() -> NDArray[Any]:
+            _native.wait(device._handle, ticket)
+            return out
+
+        return result
 
     def write(self, values: ArrayLike | Array) -> None:
         """Copies in values of the same shape: from the host, converted as NumPy's assignment does,
@@ -199,6 +213,13 @@ class Array(_native.Buffer):
         array._device.sync()
         address, strides = native.handle + native.offset, _dlpack.dense_strides(array._shape)
         return _native.capsule(array, address, own_device, element, array._shape, strides)
+
+    def _checked(self, out: NDArray[Any]) -> NDArray[Any]:
+        if not isinstance(out, np.ndarray) or out.dtype != self._dtype:
+            raise TypeError(f"`out` must be a NumPy array of {self._dtype}")
+        if out.shape != self._shape or not (out.flags.c_contiguous and out.flags.writeable):
+            raise ValueError(f"`out` must be contiguous and writable, with the shape {self._shape}")
+        return out
 
     def _view(self, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         size = math.prod(shape) * dtype.itemsize

@@ -102,6 +102,7 @@ class Program:
         arrays: Iterable[str] | None = None,
         constants: Mapping[Any, float] | None = None,
         subgroup_size: int | None = None,
+        indirect: bool = False,
         label: str | None = None,
     ) -> Kernel:
         """The entry point of that name, or the only one. Making it is slow, so keep it.
@@ -109,6 +110,9 @@ class Program:
         `arrays` names the uniform blocks and 64-bit integers that take arrays; by default, those
         that PTX uses as addresses. `constants` sets specialization constants, by name or id.
         `subgroup_size` is one of the device's `subgroup_sizes`. Profiles show `label`.
+
+        An `indirect` kernel takes a last array, whose three uint32 are the grid when it runs.
+        A launch's `grid` is then an estimate of them.
         """
         if name is None:
             if len(names := self.kernel_names) != 1:
@@ -122,6 +126,9 @@ class Program:
         raw += [(_abi.CONSTANT, location, 0) for location in words]
         if subgroup_size is not None:
             raw.append((_abi.SUBGROUP_SIZE, min(operator.index(subgroup_size), 2**32 - 1), 0))
+        if indirect:
+            raw.append((_abi.GRID, 0, 0))
+            taken.append(_Declared("indirect_grid", np.dtype(np.uint32), _abi.GRID, 0, 0))
         desc = _abi.KernelDesc(self._handle, c_string(name), *_abi.array(_abi.Parameter, raw))
         handle = _abi.number("create_kernel", self.device._handle, desc)
         if label is not None:

@@ -64,6 +64,7 @@ def test_the_vulkan_plugin_conforms_on_a_gpu(maar, disabled):
 @pytest.mark.parametrize("disabled", FALLBACKS)
 def test_the_vulkan_plugin_conforms_without(maar, disabled):
     topics = ["copies/", "kernels/", "memory/", "native/", "observing/", "ordering/", "threads/"]
+    topics.append("compilers/")
     result = maar.cli("conform", "vulkan", *topics, env={"MAAR_DISABLE": disabled})
     _, unsupported, _ = tally(result)
     assert unsupported <= 1, result.stdout

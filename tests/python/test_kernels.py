@@ -155,6 +155,31 @@ def test_arguments_of_every_kind_arrive_and_survive_a_swap_and_a_replay(maar):
     assert "wgsl" in shown and "uniform,buffer,scalar,scalar,address" in shown
 
 
+@pytest.mark.parametrize("option", ["--record=both.trace", "--check", "--profile"])
+def test_grids_come_from_the_device_and_reads_need_not_wait(maar, option):
+    script = """
+        device = maar.Device()
+        axpy, put = device.program(AXPY).kernel(indirect=True), device.program(PTX).kernel()
+        ones, sums = device.array(np.ones(192, "f4")), device.zeros(192)
+        grid, results = device.array([0, 1, 1], "u4"), []
+        for groups in 2, 1:
+            put(0, grid, groups - 1, 0, grid=1, workgroup=1)
+            axpy(ones, sums, 1, grid, grid=3)
+            out, waits = maar.empty(192, "f4"), maar.stats()["waits"]
+            results.append(sums.start_read(out))
+            assert maar.stats()["waits"] == waits or sys.argv[1] != "--profile"
+        maar.swap(maar.plugin_path("vulkan"))
+        assert [result()[::64].tolist() for result in results] == [[1, 1, 0], [2, 1, 0]]
+        sums.start_read(maar.empty(192, "f4"))
+        assert sums.start_read(np.empty(192, "f4"))().sum() == 192
+    """
+    result = maar.python(START + textwrap.dedent(script), option, options=[option])
+    assert result.stats["dispatches"] == 4
+    if "record" in option:
+        maar.cli("replay", "both.trace")
+        assert maar.cli("show", "--commands", "both.trace").stdout.count("indirect") == 2
+
+
 def test_a_wrong_argument_is_named_and_the_next_launch_works(maar):
     script = """
         device = maar.Device()

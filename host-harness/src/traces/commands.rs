@@ -133,6 +133,9 @@ pub(super) fn line(command: &Value) -> String {
             let mut line = format!(
                 "  dispatch {kernel} grid {grid} workgroup {workgroup}, {scalars} scalar bytes"
             );
+            if command["indirect"] == true {
+                line += ", indirect";
+            }
             for binding in list(&command["bindings"]) {
                 let verb = if binding["writes"] == false { "reads" } else { "writes" };
                 line += &format!(", {verb} {}", place(&binding));

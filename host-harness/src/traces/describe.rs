@@ -114,6 +114,7 @@ fn parameter(parameter: &MaarParameter) -> Value {
         MAAR_PARAMETER_CONSTANT => "constant",
         MAAR_PARAMETER_UNIFORM => "uniform",
         MAAR_PARAMETER_ADDRESS => "address",
+        MAAR_PARAMETER_GRID => "grid",
         MAAR_PARAMETER_SUBGROUP_SIZE => "subgroup_size",
         _ => "unknown",
     };

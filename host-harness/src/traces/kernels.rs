@@ -39,6 +39,14 @@ impl Code {
 
     /// One for each buffer parameter. A kernel that can't be read may write them all.
     pub(super) fn accesses(&self, name: &str, parameters: &[MaarParameter]) -> Vec<Access> {
+        if let [own @ .., MaarParameter { kind: MAAR_PARAMETER_GRID, .. }] = parameters {
+            return [self.own_accesses(name, own), vec![access(false, Some(Number::Unsigned(32)))]]
+                .concat();
+        }
+        self.own_accesses(name, parameters)
+    }
+
+    fn own_accesses(&self, name: &str, parameters: &[MaarParameter]) -> Vec<Access> {
         let buffers = parameters.iter().filter(|each| each.takes_buffer());
         let known = match self {
             Self::Spirv(module) => {

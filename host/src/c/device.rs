@@ -266,6 +266,28 @@ pub unsafe extern "C" fn maar_read(
     }
 }
 
+/// As `maar_read`, but the bytes are there only when `ticket` is complete. Leave them alone until
+/// then. It returns at once if `target` is from `maar_allocate_host_memory` and the device reaches that.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn maar_start_read(
+    device: MaarDevice,
+    source: MaarBuffer,
+    target: *mut c_void,
+    region: *const MaarRegion,
+    ticket: *mut MaarTicket,
+    error: *mut MaarError,
+) -> MaarStatus {
+    // SAFETY: the header's rule.
+    unsafe {
+        entry(error, || {
+            let (ticket, region) =
+                (read::output(ticket, "the place for the ticket")?, read::region(region)?);
+            ticket.write(find(device)?.start_read(Buffer(source), target.cast(), &region)?.0);
+            Ok(())
+        })
+    }
+}
+
 /// Copies between buffers. Source and target may overlap.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn maar_copy(

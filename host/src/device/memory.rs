@@ -6,7 +6,7 @@ use crate::abi::*;
 use crate::linux::fork;
 use crate::observe::Described;
 use crate::trace::Call;
-use crate::{Buffer, Error, Result};
+use crate::{Buffer, Error, Result, Ticket};
 use std::borrow::Cow;
 use std::ops::Range;
 
@@ -113,6 +113,32 @@ impl Device {
             // SAFETY: the caller vouches that each row is writable from `target`.
             |state| unsafe { state.raw.read(state.buffers.target(source)?, target, region) },
         )
+    }
+
+    /// As [`read_raw`](Self::read_raw), but into [`HostMemory`](crate::HostMemory) it may return at once.
+    /// The bytes are there when the ticket is complete.
+    ///
+    /// # Safety
+    /// Each row of the region is writable from `target`, and is left alone until then, or after a
+    /// failure until the device's work is complete.
+    pub unsafe fn start_read(
+        &self,
+        source: Buffer,
+        target: *mut u8,
+        region: &Region,
+    ) -> Result<Ticket> {
+        self.act(
+            // SAFETY: only a recording looks at the rows, and the read is then complete.
+            || unsafe { Described::read(source, target, region) },
+            // SAFETY: the caller vouches for the rows.
+            |state| unsafe {
+                match (state.buffers.target(source)?, &state.observers.recorder) {
+                    (source, None) => state.raw.start_read(source, target, region),
+                    (source, Some(_)) => state.raw.read(source, target, region),
+                }
+            },
+        )?;
+        self.flush()
     }
 
     /// Copies between buffers. They may overlap: all is read before any is written.

@@ -36,6 +36,10 @@ impl Extension for MaarTimestampsExtension {
     const NAME: &CStr = c"maar.timestamps";
 }
 
+impl Extension for MaarReadsExtension {
+    const NAME: &CStr = c"maar.reads";
+}
+
 fn context<T>(sink: Option<&T>) -> *mut c_void {
     sink.map_or(std::ptr::null_mut(), |sink| std::ptr::from_ref(sink).cast_mut().cast())
 }
@@ -60,6 +64,27 @@ impl ModuleUse {
 }
 
 impl RawDevice {
+    /// A plugin without the extension completes the read at once.
+    ///
+    /// # Safety
+    /// Each row of the region is writable from `target`, until the work so far is complete.
+    pub(crate) unsafe fn start_read(
+        &self,
+        source: MaarBuffer,
+        target: *mut u8,
+        region: &Region,
+    ) -> Result<()> {
+        // SAFETY: the caller vouches for the rows.
+        unsafe {
+            match MaarReadsExtension::of(self.table) {
+                Ok(table) => {
+                    call!(table, start_read(self.handle, source, target.cast(), &region.as_raw()))
+                }
+                Err(_) => self.read(source, target, region),
+            }
+        }
+    }
+
     pub(crate) fn export_device(&self) -> Result<MaarNativeDevice> {
         let table = MaarNativeExtension::of(self.table)?;
         let mut native =

@@ -30,6 +30,12 @@ impl Filling {
     }
 }
 
+/// Whether the device may write a region at that offset of registered memory. In a strided copy it may
+/// rewrite the rest of a word, which another host thread could be writing.
+pub(super) fn is_direct(region: &Region, offset: i64) -> bool {
+    region.dimensions.is_empty() || region.is_word_aligned() && offset % 4 == 0
+}
+
 impl<B: Backend> Device<B> {
     /// # Safety
     /// The region's rows are writable from `target`, and lie in `source`, which is held.
@@ -50,9 +56,8 @@ impl<B: Backend> Device<B> {
             return Ok(());
         }
 
-        // A device may rewrite the rest of a word, which another host thread could be writing.
         if let Some((host, offset)) = state.memory.registered(target, region.target_span())
-            && (region.dimensions.is_empty() || region.is_word_aligned() && offset % 4 == 0)
+            && is_direct(region, offset)
         {
             drop(state);
             let region = Region { target_offset: region.target_offset + offset, ..region.clone() };

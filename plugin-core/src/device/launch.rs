@@ -1,9 +1,10 @@
 //! The calls on programs and kernels.
 
+use super::indirect::bind_grid;
 use super::{Device, State};
 use crate::abi::{MaarBuffer, MaarKernel, MaarParameter, MaarProgram};
 use crate::backend::PipelineSlot;
-use crate::kernels::{Launch, Pipeline};
+use crate::kernels::{GridSource, Launch, Pipeline};
 use crate::memory::{Buffer, Memory, Use};
 use crate::schedule::{Attempt, Work};
 use crate::{
@@ -31,6 +32,7 @@ pub(super) struct Arguments {
 /// What is left of a launch when the lock is released.
 enum Rest<B: Backend> {
     Nothing,
+    Indirect,
     Compile(B::Variant),
     /// The error is for a grid that is too large even so.
     Split(Error),
@@ -110,6 +112,7 @@ impl<B: Backend> Device<B> {
         loop {
             match self.attempt(|state| self.record_launch(state, launch, part, record))? {
                 Rest::Nothing => return Ok(()),
+                Rest::Indirect => return self.run_indirect(launch),
                 Rest::Compile(variant) => self.compile(launch, variant)?,
                 Rest::Split(refusal) => return self.run_split(launch, refusal),
                 Rest::Check { workgroup, shadow_words } => {
@@ -130,12 +133,20 @@ impl<B: Backend> Device<B> {
         let State { kernels, memory, schedule, reports, arguments, .. } = state;
         let (backend, device) = (&self.context.backend, self.description());
         let kernel = kernels.kernel(launch.kernel)?;
+        let grid_buffer = match launch.grid_source {
+            GridSource::LastBinding if kernel.signature.is_indirect => {
+                check_counts(&kernel.signature, launch, 1)?;
+                return Ok(Rest::Indirect);
+            }
+            GridSource::Binding(binding) => Some(bind_grid(memory, binding)?),
+            _ => None,
+        };
         arguments.bind(memory, &kernel.signature, launch)?;
         if launch.grid.contains(&0) {
             return Ok(Rest::Nothing);
         }
         if let Err(refusal) = kernel.signature.check_grid(launch.grid, device) {
-            return if kernel.signature.ptx.is_some() {
+            return if kernel.signature.ptx.is_some() && grid_buffer.is_none() {
                 Ok(Rest::Split(refusal))
             } else {
                 Err(refusal.into())
@@ -171,6 +182,7 @@ impl<B: Backend> Device<B> {
             grid,
             workgroup,
             shared_bytes,
+            indirect: grid_buffer.is_some(),
             spill: None,
             bindings,
             scalars,
@@ -186,6 +198,10 @@ impl<B: Backend> Device<B> {
             let buffer @ Buffer { place, .. } = *memory.buffers.get(record)?;
             arguments.bound.push(Bound { place, origin: place.start, writes: true });
             arguments.uses.push(buffer.used(true));
+        }
+        if let Some((bound, used)) = grid_buffer {
+            arguments.bound.push(bound);
+            arguments.uses.push(used);
         }
         if pipeline.spill_bytes > 0 {
             dispatch.spill = Some(memory.take_from_ring(schedule, pipeline.spill_bytes)?);
@@ -257,6 +273,22 @@ impl<B: Backend> Device<B> {
     }
 }
 
+/// `grids` is how many of the launch's bindings are not the kernel's own.
+#[inline]
+fn check_counts(signature: &Signature, launch: &Launch, grids: usize) -> Result<()> {
+    let wanted =
+        (signature.buffers.len() + grids, signature.scalar_bytes, signature.constant_ids.len());
+    let given = (launch.bindings.len(), launch.scalars.len(), launch.constants.len());
+    if wanted != given {
+        return Err(Error::InvalidArgument(format!(
+            "kernel {:?} takes {} buffers, {} bytes of scalars and {} constants; the launch has {}, \
+             {} and {}",
+            signature.name, wanted.0, wanted.1, wanted.2, given.0, given.1, given.2
+        )));
+    }
+    Ok(())
+}
+
 impl Arguments {
     /// Checks a launch's arguments, and takes in its bindings.
     #[inline]
@@ -267,16 +299,7 @@ impl Arguments {
         launch: &Launch,
     ) -> Result<()> {
         let name = &signature.name;
-        let wanted =
-            (signature.buffers.len(), signature.scalar_bytes, signature.constant_ids.len());
-        let given = (launch.bindings.len(), launch.scalars.len(), launch.constants.len());
-        if wanted != given {
-            return Err(Error::InvalidArgument(format!(
-                "kernel {name:?} takes {} buffers, {} bytes of scalars and {} constants; the launch \
-                 has {}, {} and {}",
-                wanted.0, wanted.1, wanted.2, given.0, given.1, given.2
-            )));
-        }
+        check_counts(signature, launch, 0)?;
         self.bound.clear();
         self.uses.clear();
         for (i, (binding, parameter)) in launch.bindings.iter().zip(&signature.buffers).enumerate()

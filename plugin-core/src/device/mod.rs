@@ -6,6 +6,7 @@
 mod checks;
 mod detour;
 mod download;
+mod indirect;
 mod launch;
 #[cfg(test)]
 mod model;
@@ -67,6 +68,8 @@ struct State<B: Backend> {
     arguments: launch::Arguments,
     timer: timer::Handle,
     waits: u64,
+    /// Registered memory must stay until this level is complete.
+    last_started_read: crate::command::Level,
     /// The application may submit to the queue too, so a flush must leave nothing behind.
     exported_queue: bool,
     /// What calls give once the device is lost.
@@ -111,6 +114,7 @@ impl<B: Backend> Device<B> {
             arguments: Default::default(),
             timer: Default::default(),
             waits: 0,
+            last_started_read: 0,
             exported_queue: false,
             loss: None,
         });

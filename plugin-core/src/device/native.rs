@@ -28,7 +28,17 @@ impl<B: Backend> Device<B> {
     }
 
     pub(crate) fn unregister_host_memory(&self, start: *mut u8) -> Result<()> {
-        self.state.lock().memory.unregister(start.addr())
+        let mut state = self.state.lock();
+        if state.last_started_read > state.schedule.completed() {
+            let goal = Goal::Level(state.last_started_read);
+            drop(state);
+            state = match self.lock().and_then(|state| self.finish(state, goal, Cause::Read)) {
+                // A lost device writes nothing more.
+                Err(Error::DeviceLost(_)) => self.state.lock(),
+                outcome => outcome?,
+            };
+        }
+        state.memory.unregister(start.addr())
     }
 
     pub(crate) fn export_device(&self) -> Result<MaarNativeDevice> {

@@ -1,5 +1,6 @@
 //! Writes, reads, copies and fills, checked against their buffers.
 
+use super::download::is_direct;
 use super::{Device, State};
 use crate::abi::{MAAR_SPAN_HOST_COPY, MaarBuffer, Region};
 use crate::memory::{Buffer, Chunk, Memory};
@@ -63,6 +64,41 @@ impl<B: Backend> Device<B> {
         memory.counters.downloaded_bytes += region.bytes();
         let is_sound = memory.check_read(handle, &region);
         self.tell_faults(state).and(is_sound)
+    }
+
+    /// Records a read into registered memory as any other copy. Other memory needs the CPU, and waits.
+    ///
+    /// # Safety
+    /// The region's rows are writable from `target` until the work so far is complete.
+    pub(crate) unsafe fn start_read(
+        &self,
+        handle: MaarBuffer,
+        target: *mut u8,
+        given: &Region,
+    ) -> Result<()> {
+        let region = checked(given, target)?;
+        self.context.backend.admit_host_copy()?;
+        let is_recorded = self.attempt(|state| {
+            let mut region = region.clone();
+            let source = place_region(&state.memory, handle, &mut region, Side::Source)?;
+            // A check must tell of unwritten bytes in this call.
+            let may_wait = region.is_empty() || self.description().checks.is_some();
+            let found = state.memory.registered_at_all(target, region.target_span());
+            let Some((host, offset)) = found.filter(|&(_, at)| !may_wait && is_direct(&region, at))
+            else {
+                return Ok(false);
+            };
+            region.target_offset += offset;
+            state.schedule.admit(Work::SMALL)?;
+            let (used, ends) = (source.used(false), [source.place.memory, host]);
+            let level = state.memory.record_copy(&mut state.schedule, &[used], ends, &region);
+            state.last_started_read = level.max(state.last_started_read);
+            state.memory.counters.downloaded_bytes += region.bytes();
+            self.recorded(state);
+            Ok(true)
+        })?;
+        // SAFETY: the rows are writable.
+        if is_recorded { Ok(()) } else { unsafe { self.read(handle, target, given) } }
     }
 
     pub(crate) fn copy(

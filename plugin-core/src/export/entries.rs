@@ -2,7 +2,7 @@
 
 use super::{Plugin, c_text, extensions, guard, log, watch_exit};
 use crate::abi::{self, read, *};
-use crate::kernels::Launch;
+use crate::kernels::{GridSource, Launch};
 use crate::module::Need;
 use crate::{Error, Result};
 use std::ffi::{CStr, c_void};
@@ -171,6 +171,7 @@ entries! {
                 scalars: read::slice(launch.scalars, launch.scalar_bytes, "the scalars")?,
                 constants: read::slice(launch.constants, launch.constant_count, "the constants")?,
                 grid: launch.grid,
+                grid_source: GridSource::LastBinding,
                 workgroup: launch.workgroup,
                 shared_bytes: launch.shared_bytes,
             })

@@ -43,6 +43,12 @@ entries! {
         })
     }
 
+    fn start_read<P>(device: MaarDevice, source: MaarBuffer, target: *mut c_void, region: *const MaarRegion) {
+        P::module().call(device, Need::Driver, |device| {
+            device.start_read(source, target.cast(), &read::region(region)?)
+        })
+    }
+
     fn set_command_sink<P>(device: MaarDevice, sink: MaarCommandSink, context: *mut c_void, flags: u32) {
         let context = Context(context);
         let sink = sink.map(|sink| -> CommandSink {
@@ -166,6 +172,14 @@ pub(super) unsafe extern "C" fn get<P: Plugin>(name: *const c_char) -> *const c_
                     set_sink: Some(set_span_sink::<P>),
                     mark: Some(mark::<P>),
                     mark_time: Some(mark_time::<P>),
+                }
+            },
+        ),
+        Ok("maar.reads") => address(
+            &const {
+                MaarReadsExtension {
+                    size: size_of::<MaarReadsExtension>(),
+                    start_read: Some(start_read::<P>),
                 }
             },
         ),

@@ -26,13 +26,23 @@ impl<B: Backend> Memory<B> {
         let missing =
             || Error::InvalidArgument(format!("no host memory is registered at {start:#x}"));
         let (id, _) = self.host_memory.remove(&start).ok_or_else(missing)?;
-        // Each copy of it was complete when its call returned.
+        // Each copy of it is complete.
         self.destroy(id);
         Ok(())
     }
 
-    /// The registered memory that holds a large span around `pointer`, and the pointer's offset.
+    /// As `registered_at_all`, for a span that is large enough to gain by it.
     pub(crate) fn registered(
+        &self,
+        pointer: *const u8,
+        span: Range<i64>,
+    ) -> Option<(MemoryId, i64)> {
+        ((span.end - span.start) as u64 > SMALL_BYTES)
+            .then(|| self.registered_at_all(pointer, span))?
+    }
+
+    /// The registered memory that holds a span around `pointer`, and the pointer's offset.
+    pub(crate) fn registered_at_all(
         &self,
         pointer: *const u8,
         span: Range<i64>,
@@ -40,8 +50,7 @@ impl<B: Backend> Memory<B> {
         let first = pointer.addr().checked_add_signed(span.start as isize)?;
         let (&start, &(memory, bytes)) = self.host_memory.range(..=first).next_back()?;
         let offset = pointer.addr().wrapping_sub(start) as i64;
-        let large = (span.end - span.start) as u64 > SMALL_BYTES;
-        (large && (offset + span.end) as u64 <= bytes).then_some((memory, offset))
+        ((offset + span.end) as u64 <= bytes).then_some((memory, offset))
     }
 
     /// # Safety

@@ -105,8 +105,16 @@ impl Rig {
         // The launch's number travels as its shared bytes.
         let (pipeline, shared_bytes) = (PipelineId(pipeline), self.launches.len() as u32);
         let (grid, workgroup, bindings, scalars) = ([1; 3], [1; 3], 0..0, 0..0);
-        let dispatch =
-            Dispatch { pipeline, grid, workgroup, shared_bytes, spill: None, bindings, scalars };
+        let dispatch = Dispatch {
+            pipeline,
+            grid,
+            workgroup,
+            shared_bytes,
+            indirect: false,
+            spill: None,
+            bindings,
+            scalars,
+        };
         while self.schedule().admit(Work::of_dispatch(&dispatch)).is_err() {
             let top = self.schedule().top();
             self.feed(Goal::Level(top));

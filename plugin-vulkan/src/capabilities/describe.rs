@@ -117,6 +117,7 @@ impl Capabilities {
                 ),
             },
             ordered: false,
+            reads_grids: true,
             has_transfer_queue: self.paths.transfer_queue,
             unified: self.paths.mapped_memory && cached,
             spin: if self.paths.cpu_tuning { Duration::ZERO } else { SPIN },

@@ -203,9 +203,10 @@ impl Heaps {
             .result()
         })?;
         let mut external = vk::ExternalMemoryBufferCreateInfo::default().handle_types(HOST);
-        let buffer = self
-            .create_buffer(self.buffer_info(bytes).push_next(&mut external))?
-            .named("maar host memory");
+        // It never holds a grid, and a driver may import less readily for each use.
+        let mut info = self.buffer_info(bytes).push_next(&mut external);
+        info.usage &= !Usage::INDIRECT_BUFFER;
+        let buffer = self.create_buffer(info)?.named("maar host memory");
         // SAFETY: the buffer is alive.
         let requirements = unsafe { gpu.device.get_buffer_memory_requirements(*buffer) };
         let types = self.types_for(
@@ -325,6 +326,7 @@ impl Heaps {
 
     fn buffer_info(&self, bytes: u64) -> vk::BufferCreateInfo<'_> {
         let mut usage = Usage::STORAGE_BUFFER | Usage::TRANSFER_SRC | Usage::TRANSFER_DST;
+        usage |= Usage::INDIRECT_BUFFER;
         if self.gpu.capabilities.paths.addresses {
             usage |= Usage::SHADER_DEVICE_ADDRESS;
         }

@@ -68,12 +68,18 @@ pub(crate) fn call(
     failure.map_or(Ok(()), |message| Err(Error::new_err(message)))
 }
 
-/// Waits for a device's work, or until a signal's handler raises.
 #[pyfunction]
 pub(crate) fn sync(py: Python, device: MaarDevice) -> PyResult<()> {
-    let (mut ticket, mut is_done) = (0, false);
+    let mut ticket = 0;
     // SAFETY: the ticket is writable.
     call(py, |error| unsafe { maar_flush(device, &mut ticket, error) })?;
+    wait(py, device, ticket)
+}
+
+/// Waits for a ticket's work, or until a signal's handler raises.
+#[pyfunction]
+pub(crate) fn wait(py: Python, device: MaarDevice, ticket: MaarTicket) -> PyResult<()> {
+    let mut is_done = false;
     while !is_done {
         py.check_signals()?;
         call(py, |error| {

@@ -14,7 +14,7 @@ mod _native {
     use crate::{
         buffer::{Buffer, allocate},
         dlpack::capsule,
-        host::sync,
+        host::{sync, wait},
         launcher::Launcher,
     };
 }

@@ -4,14 +4,15 @@ use maar_host::abi::*;
 
 use super::{pattern, to_bytes, to_words};
 use crate::conform::api::{Device, Launch};
-use crate::conform::kernels::{AXPY, COORDINATES, MEASURE, RECORDS, REVERSE, TABLE, WIDTHS};
-use crate::conform::outcome::{Outcome, Stop, refused};
+use crate::conform::kernels::{AXPY, COORDINATES, MEASURE, RECORDS, REVERSE, TABLE, WIDTHS, other};
+use crate::conform::outcome::{Outcome, Stop, optional, refused};
 
 cases!(Device:
     buffers_start_at_any_aligned_origin,
     negative_indices_reach_before_the_origin,
     grids_have_three_dimensions,
     an_empty_grid_runs_nothing,
+    a_grid_may_come_from_earlier_work,
     workgroup_and_shared_memory_change_between_launches,
     scalars_have_every_width,
     scalars_may_exceed_the_push_constants,
@@ -78,6 +79,39 @@ fn an_empty_grid_runs_nothing(device: Device) -> Outcome {
             device.run(&Launch { grid, ..launch.clone() })?;
         }
         device.holds(buffer, &bytes, "a buffer after empty launches")
+    })
+}
+
+fn a_grid_may_come_from_earlier_work(device: Device) -> Outcome {
+    if device.table().minor < 1 {
+        return Err(Stop::Unsupported("the plugin is of version 1.0".into()));
+    }
+    device.each_format(|format| {
+        let (program, direct) = device.load(&AXPY, format)?;
+        let parameters = [AXPY.parameters(format), vec![other(MAAR_PARAMETER_GRID, 0)]].concat();
+        let kernel = optional(device.create_kernel(program, AXPY.name, &parameters))?;
+        let (ones, sums) = (device.upload(&to_bytes(&[1; 256]))?, device.upload(&[0; 1024])?);
+        let grid = device.upload(&to_bytes(&[9, 0, 1, 1]))?;
+        let mut indirect =
+            Launch { kernel, ..direct.axpy([(ones, 0), (sums, 0), (sums, 0)], 256, 1, 1) };
+        refused(device.run(&indirect), MAAR_INVALID_ARGUMENT, "a launch without its grid")?;
+        for origin in [2, 8] {
+            let bindings = [&indirect.bindings[..], &[(grid, origin)]].concat();
+            let launch = Launch { bindings, ..indirect.clone() };
+            refused(
+                device.run(&launch),
+                MAAR_INVALID_ARGUMENT,
+                &format!("a grid at byte {origin}"),
+            )?;
+        }
+        indirect.bindings.push((grid, 4));
+        // Grids of 0, 1, 2 and 3 workgroups.
+        for _ in 0..4 {
+            device.run(&indirect)?;
+            device.run(&direct.axpy([(ones, 0), (grid, 4), (grid, 4)], 1, 1, 1))?;
+        }
+        let expected = Vec::from_iter((0..256).map(|i| 3 - i / 64));
+        device.computed(sums, &to_bytes(&expected), "the sums")
     })
 }
 

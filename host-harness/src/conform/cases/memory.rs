@@ -17,6 +17,7 @@ cases!(Device:
     a_freed_handle_stays_stale,
     trimming_keeps_live_buffers,
     registered_host_memory_is_copied_like_any_other,
+    a_started_read_has_the_bytes_of_its_moment,
 );
 
 fn buffers_of_any_size_keep_their_bytes(device: Device) -> Outcome {
@@ -178,4 +179,40 @@ fn registered_host_memory_is_copied_like_any_other(device: Device) -> Outcome {
     unregister()?;
     refused(unregister(), MAAR_INVALID_ARGUMENT, "unregistering twice")?;
     refused(register(100), MAAR_INVALID_ARGUMENT, "registering part of a page")
+}
+
+fn a_started_read_has_the_bytes_of_its_moment(device: Device) -> Outcome {
+    const PAGE: usize = 64 << 10;
+    // SAFETY: that is the extension's table.
+    let reads: MaarReadsExtension = unsafe { device.module.extension(c"maar.reads") }?;
+    // Leaked, so that it outlives the device even if the case fails.
+    let memory = vec![0u8; 3 * PAGE].leak().as_mut_ptr();
+    let registered = memory.wrapping_add(memory.align_offset(PAGE));
+    let (table, ordinary) = (device.table(), registered.wrapping_add(PAGE));
+    // SAFETY: the memory is never freed. Where it can't be registered, it is ordinary too.
+    let is_registered = unsafe {
+        call!(table, register_host_memory(device.handle, registered.cast(), PAGE as u64))
+    }
+    .is_ok();
+    let start = |buffer, target: *mut u8, bytes| {
+        let region = row(0, 1, bytes);
+        // SAFETY: each target has a page, which is left alone until the read is complete.
+        unsafe { call!(reads, start_read(device.handle, buffer, target.cast(), &region.as_raw())) }
+    };
+    for (seed, target) in [(1, ordinary), (2, registered), (3, registered)] {
+        let bytes = pattern(5001, seed);
+        let buffer = device.upload(&bytes)?;
+        refused(start(buffer, target, 5002), MAAR_INVALID_ARGUMENT, "a read beyond its buffer")?;
+        start(buffer, target, 5001)?;
+        device.fill(buffer, 0, 5001, 0)?;
+        device.free(buffer)?;
+        match seed == 3 && is_registered {
+            // SAFETY: it waits for the read.
+            true => unsafe { call!(table, unregister_host_memory(device.handle, target.cast())) }?,
+            false => device.sync()?,
+        }
+        // SAFETY: the read is complete.
+        same(unsafe { std::slice::from_raw_parts(target.add(1), 5001) }, &bytes, "the bytes")?;
+    }
+    Ok(())
 }
