@@ -118,6 +118,9 @@ class Device:
     def __repr__(self) -> str:
         return f"<maar.Device {self.properties['name']!r}>"
 
+    def __reduce__(self) -> str:
+        raise TypeError("a device can't be copied or pickled. Open one in each process")
+
     def _dlpack_device(self) -> tuple[int, int]:
         if not self._is_cuda:
             return _dlpack.CPU

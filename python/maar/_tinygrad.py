@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -41,14 +42,16 @@ def _start(buffer: maar.Array, size: int) -> maar.Array:
 class VulkanProgram(Program):
     def __init__(self, device: VulkanDevice, elf: Any) -> None:
         self.program, self.elf = device.maar.program(elf.lib, "ptx"), elf
-        self._kernel: maar.Kernel | None = None
+        self.max_grid = device.max_grid
+        self._kernels: dict[bool, maar.Kernel] = {}
 
-    def kernel(self, buffers: int) -> maar.Kernel:
+    def kernel(self, buffers: int, indirect: bool = False) -> maar.Kernel:
         """Only a call tells how many of the parameters are buffers."""
-        if self._kernel is None:
+        if (kernel := self._kernels.get(indirect)) is None:
             arrays = [f"data{slot}" for _, slot, _, _ in self.elf.signature[:buffers]]
-            self._kernel = self.program.kernel(self.elf.name, arrays=arrays)
-        return self._kernel
+            kernel = self.program.kernel(self.elf.name, arrays=arrays, indirect=indirect)
+            self._kernels[indirect] = kernel
+        return kernel
 
     def __call__(
         self,
@@ -59,12 +62,20 @@ class VulkanProgram(Program):
         wait: bool = False,
         **_: object,
     ) -> float | None:
-        kernel = self.kernel(len(buffers))
+        workgroup = local_size or 1
         if not wait:
-            kernel(*buffers, *vals, grid=global_size, workgroup=local_size or 1)
+            self.kernel(len(buffers))(*buffers, *vals, grid=global_size, workgroup=workgroup)
             return None
-        with kernel.device.timer() as timer:
-            kernel(*buffers, *vals, grid=global_size, workgroup=local_size or 1)
+        device, grid = self.program.device, (*global_size, 1, 1)[:3]
+        # BEAM times first launches, which compile. An indirect launch of nothing does that before.
+        indirect = all(map(operator.le, grid, self.max_grid))
+        kernel, arguments = self.kernel(len(buffers), indirect), [*buffers, *vals]
+        if indirect:
+            kernel(*arguments, device.zeros(3, np.uint32), grid=1, workgroup=workgroup)
+            arguments.append(device.array(grid, np.uint32))
+            device.sync()
+        with device.timer() as timer:
+            kernel(*arguments, grid=grid, workgroup=workgroup)
         return timer.seconds
 
 
@@ -115,7 +126,9 @@ class VulkanDevice(Compiled):
     def __init__(self, device: str) -> None:
         index = int(device.partition(":")[2] or 0)
         self.maar = maar.Device("vulkan", index)
-        arch = architecture(self.maar.properties)
+        properties = self.maar.properties
+        self.max_grid = [int(extent) for extent in properties["max_grid"].split(",")]
+        arch = architecture(properties)
         super().__init__(
             device, VulkanAllocator(self), [VulkanRenderer], VulkanProgram, VulkanGraph, arch=arch
         )

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tinygrad.codegen.decomp.transcendental import xexp2, xlog2, xsin
+from tinygrad.codegen.decomp.transcendental import xexp2, xlog2
 from tinygrad.device import Compiler
 from tinygrad.dtype import dtypes
 from tinygrad.renderer import Renderer
@@ -54,10 +54,8 @@ class VulkanRenderer(PTXRenderer):
                 lambda x, y: x.cast(y.dtype),
             ),
             # PTX has these functions only for narrower floats.
-            *(
-                (UPat(op, dtypes.double, src=(UPat.var("d"),)), function)
-                for op, function in [(Ops.EXP2, xexp2), (Ops.LOG2, xlog2), (Ops.SIN, xsin)]
-            ),
+            (UPat(Ops.EXP2, dtypes.double, src=(UPat.var("d"),)), xexp2),
+            (UPat(Ops.LOG2, dtypes.double, src=(UPat.var("d"),)), xlog2),
         ]
     )
 
@@ -73,6 +71,8 @@ class VulkanRenderer(PTXRenderer):
             self.code_for_op[op] = _wrapping(self.code_for_op[op])
         for op in Ops.RECIPROCAL, Ops.SQRT:
             self.code_for_op[op] = _rounding(self.code_for_op[op])
+        # Vulkan's own is accurate only near zero, so tinygrad works it out.
+        del self.code_for_op[Ops.SIN]
         if "fused_multiply_add" not in words:
             # It would be emulated.
             del self.code_for_op[Ops.MULACC]

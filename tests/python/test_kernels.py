@@ -7,7 +7,7 @@ import textwrap
 import pytest
 
 START = '''
-import gc, subprocess, sys, threading, time
+import gc, pickle, subprocess, sys, threading
 import numpy as np, maar
 from pytest import raises
 
@@ -100,6 +100,8 @@ def test_arrays_behave_as_numpys_do(maar):
             (IndexError, lambda: array[::2]),
             (TypeError, lambda: array[0, 1]),
             (TypeError, maar.Array),
+            (TypeError, lambda: pickle.dumps(device)),
+            (TypeError, lambda: pickle.dumps(array)),
             (maar.Error, lambda: maar.Device("vulkan", 99)),
         ]:
             raises(error, action)

@@ -1,12 +1,13 @@
 """Unchanged tinygrad on the device VULKAN. The test of the wheel covers a real installation."""
 
+import sys
 import textwrap
 
 import pytest
 
 START = """
 import numpy as np
-from tinygrad import Context, Device, Tensor, TinyJit, Variable, dtypes, nn
+from tinygrad import Context, Tensor, TinyJit, Variable, dtypes, nn
 """
 
 
@@ -71,6 +72,7 @@ def test_types_views_and_symbolic_sizes_match_numpy(tinygrad):
             np.testing.assert_array_equal(result, np.maximum(array * array, array).T)
         assert (Tensor([-1, 1], dtype="int8").bitcast("uint8") // 2).tolist() == [127, 0]
         assert (Tensor([1.5, 2]).cast(dtypes.bfloat16).contiguous() * 2).float().tolist() == [3, 4]
+        assert abs(Tensor([89739056.0]).sin().item() - np.sin(89739056.0)) < 1e-5
         doubles = np.array([1e-3, 1 / 3, 20.1])
         for name in "exp", "log", "sin", "sqrt", "reciprocal":
             result = getattr(Tensor(doubles), name)().numpy()
@@ -95,8 +97,17 @@ def test_beam_tunes_a_kernel_in_workers_after_install(tinygrad):
         with Context(BEAM=1):
             np.testing.assert_array_equal(Tensor(a).sum(1).numpy(), a.sum(1))
         assert maar.stats()["compilations"] > 3
+        counter = Tensor([1, 2]).realize()
+        with Context(DEBUG=2):
+            assert counter.assign(counter + 1).tolist() == [2, 3]
     """
     tinygrad(script, env={"PARALLEL": 1}, preload=False)
+
+
+def test_the_benchmark_runs_its_networks(maar):
+    command = "-m benches.kernels tinygrad VULKAN --small --rounds 1"
+    result = maar.run(sys.executable, *command.split(), cwd=maar.repo, env={"PARALLEL": 0})
+    assert len(result.stdout.splitlines()) == 4 and result.stats["dispatches"] > 1000
 
 
 def test_it_is_there_only_when_asked_for_and_refuses_another_version(maar, tinygrad):
