@@ -179,6 +179,7 @@ def test_grids_come_from_the_device_and_reads_need_not_wait(maar, option):
     assert result.stats["dispatches"] == 4
     if "record" in option:
         maar.cli("replay", "both.trace")
+        maar.cli("diff", "both.trace", "--set", "disable=addresses")
         assert maar.cli("show", "--commands", "both.trace").stdout.count("indirect") == 2
 
 

@@ -9,7 +9,9 @@ use crate::kernels::{ASSEMBLY, COMPOSITES, SCALARS};
 use crate::tools::{ACCESSES, assemble, glsl, plan};
 
 fn load(code: &[u8], access: Access, arguments_in_memory: bool) -> Result<Vec<u32>> {
-    Module::parse(code)?.rewrite("main", &Plan { arguments_in_memory, ..plan(&[0, 1, 2], access) })
+    let module = Module::parse(code)?;
+    drop(module.reflect("main", &[]));
+    module.rewrite("main", &Plan { arguments_in_memory, ..plan(&[0, 1, 2], access) })
 }
 
 #[test]
