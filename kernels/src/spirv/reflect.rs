@@ -47,7 +47,7 @@ pub(super) fn reflect(ir: &Ir, entry: &Instruction, buffers: &[&str]) -> Result<
 fn name(ir: &Ir, id: Word, member: Option<u32>) -> Option<&str> {
     let text = |each: &'_ Instruction| match (each.op(), member) {
         (Op::Name, None) => Some(1),
-        (Op::MemberName, Some(member)) if each.literal(1) == member.into() => Some(2),
+        (Op::MemberName, Some(member)) if each.literal(1) == u64::from(member) => Some(2),
         _ => None,
     };
     let names = ir.module.debug_names.iter().filter(|each| each.id(0) == id);
