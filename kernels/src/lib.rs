@@ -13,8 +13,10 @@ mod features;
 pub mod halide;
 pub mod instrument;
 pub mod ptx;
+pub mod reflection;
 pub mod spirv;
 pub mod tvm;
+pub mod wgsl;
 
 pub use error::{Error, ErrorKind, Result};
 pub use features::{Features, Floats};
