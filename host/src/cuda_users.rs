@@ -82,8 +82,8 @@ pub fn allocation_at(address: u64) -> Option<(u64, u64)> {
     const RANGE_SIZE: c_int = 12;
     let get = function(c"cuPointerGetAttribute")?;
     // SAFETY: the type is that of cuda.h, for attributes of 64 bits.
-    let (get, mut start, mut bytes) =
-        (unsafe { std::mem::transmute::<_, GetAttribute>(get) }, 0, 0);
+    let get: GetAttribute = unsafe { std::mem::transmute(get) };
+    let (mut start, mut bytes) = (0, 0);
     let statuses = [get(&mut start, RANGE_START, address), get(&mut bytes, RANGE_SIZE, address)];
     (statuses == [0, 0]).then_some((start, bytes))
 }

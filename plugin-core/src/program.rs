@@ -300,5 +300,18 @@ fn check_features(name: &str, interface: &Interface, device: &Description) -> Re
             device.name
         )));
     }
+    let shapes = device.other.iter().find(|each| each.0 == "cooperative_matrices");
+    let shapes = shapes.map_or("", |each| &each.1);
+    let is_lacking = |product: &&String| !shapes.split(',').any(|shape| shape == *product);
+    // An old loader can't list them.
+    if let Some(product) = interface.matrix_products.iter().find(is_lacking)
+        && !shapes.is_empty()
+    {
+        return Err(Error::Unsupported(format!(
+            "kernel {name:?} multiplies cooperative matrices of {product}; {:?} has {shapes}. \
+             Compile for this device.",
+            device.name
+        )));
+    }
     Ok(())
 }

@@ -135,8 +135,14 @@ impl Copies {
         };
         let words = &Module::parse(&copy_kernel::spirv())?.rewrite("main", &plan)?;
         let arguments = Arguments { buffers: 2, access, scalar_bytes: SCALAR_WORDS * 4 };
-        let source =
-            Source { words, entry: "main", arguments, subgroup_size: None, measured: false };
+        let source = Source {
+            words,
+            entry: "main",
+            arguments,
+            subgroup_size: None,
+            full_subgroups: false,
+            measured: false,
+        };
         Pipeline::compile(encoder.gpu, cache, &source)
     }
 }

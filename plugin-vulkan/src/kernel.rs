@@ -171,7 +171,7 @@ impl Kernel {
         let (entry, count, checks) =
             (&signature.name, signature.buffers.len(), gpu.capabilities.checks);
         let (mut reports, mut translated, mut checked, mut shared_bytes) = (false, false, None, 0);
-        let (mut subgroup_size, mut ptx) = (None, None);
+        let (mut subgroup_size, mut full_subgroups, mut ptx) = (None, false, None);
         let (mut words, arguments) =
             match (&self.program, variant, &signature.interface, &signature.ptx) {
                 (Program::Spirv, Variant::Spirv { access, aligned }, Some(interface), _) => {
@@ -194,6 +194,10 @@ impl Kernel {
                             size,
                             interface.shape(constants)?.workgroup,
                         )?;
+                    }
+                    if interface.features.contains(&"cooperative_matrix") {
+                        let row = interface.shape(constants)?.workgroup[0];
+                        full_subgroups = fill_subgroups(gpu, entry, subgroup_size, row)?;
                     }
                     (interface.rewrite(&plan)?, arguments)
                 }
@@ -235,8 +239,14 @@ impl Kernel {
         let spill_bytes = arguments.spill_bytes(gpu);
         let (gpu, cache, entry) = (Arc::clone(gpu), Arc::clone(cache), entry.clone());
         let build = Box::new(move || {
-            let source =
-                Source { words: &words, entry: &entry, arguments, subgroup_size, measured };
+            let source = Source {
+                words: &words,
+                entry: &entry,
+                arguments,
+                subgroup_size,
+                full_subgroups,
+                measured,
+            };
             let pipeline = Pipeline::compile(&gpu, &cache, &source)?;
             let needs = if measured { pipeline.needs(&gpu) } else { Needs::default() };
             Ok((pipeline, needs))
@@ -273,6 +283,19 @@ fn ask_for_subgroups(gpu: &Gpu, name: &str, size: u32, workgroup: [u32; 3]) -> R
         )));
     }
     Ok(Some(size))
+}
+
+/// Cooperative matrices need full subgroups. Gives whether the driver can be told so.
+fn fill_subgroups(gpu: &Gpu, name: &str, required: Option<u32>, row: u32) -> Result<bool> {
+    let (usual, can_be_told) = gpu.capabilities.full_subgroups();
+    let size = required.unwrap_or(usual);
+    if !row.is_multiple_of(size) {
+        return Err(Error::Unsupported(format!(
+            "kernel {name:?} has cooperative matrices, so its {row} threads along x must be a \
+             multiple of the subgroup's {size}."
+        )));
+    }
+    Ok(can_be_told)
 }
 
 /// Shared memory is part of the code, so launches whose sizes are close get one pipeline. Near the

@@ -59,6 +59,7 @@ pub(crate) struct Source<'a> {
     pub(crate) entry: &'a str,
     pub(crate) arguments: Arguments,
     pub(crate) subgroup_size: Option<u32>,
+    pub(crate) full_subgroups: bool,
     /// The driver is to keep its statistics, which may cost it its cache.
     pub(crate) measured: bool,
 }
@@ -159,7 +160,7 @@ fn set_layout(gpu: &Arc<Gpu>, count: u32, pushed: bool) -> Result<Owned<vk::Desc
 fn build(
     gpu: &Arc<Gpu>,
     cache: &DiskCache,
-    &Source { words, entry, subgroup_size, measured, .. }: &Source,
+    &Source { words, entry, subgroup_size, full_subgroups, measured, .. }: &Source,
     layout: vk::PipelineLayout,
 ) -> Result<Owned<vk::Pipeline>> {
     gpu.faults.compile(entry)?;
@@ -191,6 +192,9 @@ fn build(
         .name(&name);
     if subgroup_size.is_some() {
         stage = stage.push_next(&mut size);
+    }
+    if full_subgroups {
+        stage.flags = vk::PipelineShaderStageCreateFlags::REQUIRE_FULL_SUBGROUPS;
     }
     let mut info = [vk::ComputePipelineCreateInfo::default().stage(stage).layout(layout)];
     if measured && gpu.statistics.is_some() {

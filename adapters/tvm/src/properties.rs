@@ -13,7 +13,7 @@ const WARP_SIZE: Value = Value::Number(1);
 const CUDA_STATIC_SHARED_BYTES: Value = Value::Number(48 << 10);
 
 /// The threads that hold one of TVM's fragments. A wider subgroup would span two such groups.
-const FRAGMENT_THREADS: u64 = 32;
+const FRAGMENT_THREADS: u32 = 32;
 
 /// The newest SPIR-V that TVM's generator validates against.
 const NEWEST_SPIRV: u64 = 0x1_05_00;
@@ -70,7 +70,7 @@ pub(crate) fn attribute(which: Which, kind: i32) -> Result<Option<Value>> {
 pub(crate) fn target_property(device: &Properties, name: &str) -> Option<Value> {
     let listed = |key, item| Some(Value::Bool(device.list(key).any(|listed| listed == item)));
     let workgroup = |axis: usize| device.triple("max_workgroup").map(|n| Value::Number(n[axis]));
-    let fits = device.number("subgroup_size").is_some_and(|size| size <= FRAGMENT_THREADS);
+    let fits = subgroup_for_matrices(device).is_some();
     let matrices = device.get("cooperative_matrices").filter(|list| fits && !list.is_empty());
     match name {
         // Part of Vulkan 1.1, which every device of Maar's has.
@@ -111,6 +111,13 @@ pub(crate) fn target_property(device: &Properties, name: &str) -> Option<Value> 
             .map(|[major, minor, _]| Value::Number((major << 16 | minor << 8).min(NEWEST_SPIRV))),
         _ => None,
     }
+}
+
+/// The size of subgroup in which TVM's fragments are held, if the device has matrices and such a size.
+pub(crate) fn subgroup_for_matrices(device: &Properties) -> Option<u32> {
+    let sizes = device.list("subgroup_sizes").filter_map(|size| size.parse().ok());
+    let size = sizes.filter(|&size| size <= FRAGMENT_THREADS).max();
+    size.filter(|_| device.has_feature("cooperative_matrix"))
 }
 
 fn number(device: &Properties, key: &str) -> Option<Value> {

@@ -6,8 +6,10 @@ use crate::error::Result;
 use crate::ffi::Any;
 use crate::format::{DataType, Shader};
 use crate::kernel::{Code, PerDevice};
+use crate::properties;
 use maar_host::abi::{
-    MAAR_FORMAT_SPIRV, MAAR_PARAMETER_BUFFER, MAAR_PARAMETER_SCALAR, MaarParameter,
+    MAAR_FORMAT_SPIRV, MAAR_PARAMETER_BUFFER, MAAR_PARAMETER_SCALAR, MAAR_PARAMETER_SUBGROUP_SIZE,
+    MaarParameter,
 };
 use maar_host::{Binding, Buffer, Launch};
 use maar_kernels::tvm::{SLOT_BYTES, with_first_workgroup};
@@ -110,6 +112,19 @@ impl Kernel {
             location: 0,
             bytes,
         }));
+        if maar_kernels::tvm::has_matrices(&code.bytes) {
+            let Some(location) = properties::subgroup_for_matrices(&open.properties) else {
+                let problem = "needs cooperative matrices in subgroups of at most 32 threads";
+                return Err(self
+                    .signature
+                    .error(format_args!("{problem}, which the device lacks")));
+            };
+            parameters.push(MaarParameter {
+                kind: MAAR_PARAMETER_SUBGROUP_SIZE,
+                location,
+                bytes: 0,
+            });
+        }
         code.kernel(open, &self.signature.name, &parameters)
     }
 

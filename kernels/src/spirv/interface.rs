@@ -27,6 +27,8 @@ pub struct Interface {
     pub scalar_bytes: u32,
     /// The device features that the rewritten code needs, beside those of its [`super::Access`].
     pub features: Vec<&'static str>,
+    /// Its products of cooperative matrices, such as `16x8x16:float16:float32`.
+    pub matrix_products: Vec<String>,
     /// The SPIR-V version of the rewritten code.
     pub version: (u8, u8),
     /// Whether it can be rewritten for [`super::Access::Addresses`].
@@ -166,6 +168,7 @@ impl<'a> Kernel<'a> {
             buffers,
             scalar_bytes: variables.scalar_bytes,
             features,
+            matrix_products: super::matrices::products(ir, &functions),
             version: ir.version().max(OLDEST_VERSION),
             takes_addresses,
             needs_addresses,

@@ -14,6 +14,7 @@ mod interface;
 pub(crate) mod ir;
 pub(crate) mod layout;
 pub(crate) mod load;
+mod matrices;
 mod mend;
 pub(crate) mod pointers;
 mod private_arrays;

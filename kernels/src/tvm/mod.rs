@@ -13,6 +13,7 @@ mod read;
 mod subgroups;
 mod target;
 
+use rspirv::spirv::{Capability, Op};
 use serde_json::Value as Json;
 
 use crate::Result;
@@ -65,4 +66,14 @@ pub fn compile(name: &str, graph: &Json, target: &Target) -> Result<Compiled> {
 /// The text of any SPIR-V.
 pub fn disassemble(code: &[u8]) -> Result<String> {
     Ok(rspirv::binary::Disassemble::disassemble(&crate::spirv::load::load(code)?))
+}
+
+/// Whether SPIR-V declares cooperative matrices. Its capabilities follow the header.
+pub fn has_matrices(code: &[u8]) -> bool {
+    let instruction =
+        |value: u32| u64::from(2 << 16 | Op::Capability as u32) | u64::from(value) << 32;
+    let pairs =
+        code.get(20..).unwrap_or_default().as_chunks().0.iter().map(|&p| u64::from_le_bytes(p));
+    let mut capabilities = pairs.take_while(|&pair| pair as u32 == instruction(0) as u32);
+    capabilities.any(|pair| pair == instruction(Capability::CooperativeMatrixKHR as u32))
 }

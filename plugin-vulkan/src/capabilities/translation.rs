@@ -51,6 +51,12 @@ impl Capabilities {
         self.chooses_subgroups().then_some(self.subgroup_sizes.max_compute_workgroup_subgroups)
     }
 
+    /// The size of subgroups unless another is asked for, and whether full ones can be asked for.
+    pub(crate) fn full_subgroups(&self) -> (u32, bool) {
+        let can_ask = self.features.subgroup_sizes.compute_full_subgroups != 0;
+        (self.subgroup.0, can_ask && self.chooses_subgroups())
+    }
+
     /// The subgroup size to ask of the driver for a kernel that uses warps, if it lets us ask.
     pub(crate) fn required_subgroup_size(&self) -> Option<u32> {
         let (sizes, limits) = (&self.subgroup_sizes, &self.properties.limits);

@@ -53,9 +53,9 @@ def case_other_products_and_other_targets_take_the_plain_rule():
 
 def case_a_shape_that_the_device_lacks_is_refused():
     a = halves(64, 64)
-    target = {"kind": "vulkan", "supports_cooperative_matrix": True, "mattr": []}
+    target = {"kind": "vulkan", "supports_cooperative_matrix": True}
     target["mattr"] = ["16x4x16:float16:float16"]
-    library, uses = compiled(op.matmul, a, a, target=target)
+    library, uses = compiled(op.matmul, a, a, target=tvm.target.Target(target))
     assert uses
     with raises("matmul_kernel", "16x4x16"):
         infer(library, a, a)
