@@ -1,22 +1,18 @@
 # An ahead-of-time Halide pipeline that runs on Maar. With `pip install halide`:
 #   cmake -B build -DCMAKE_PREFIX_PATH="$(maar config --prefix)"
 #   cmake --build build && build/app
-cmake_minimum_required(VERSION 3.18)
+cmake_minimum_required(VERSION 3.28)
 project(app CXX)
 set(CMAKE_CXX_STANDARD 17)
+set(GPU vulkan CACHE STRING "Halide's features for the GPU: vulkan or cuda, and any others")
 
+find_package(Python REQUIRED COMPONENTS Interpreter)
+find_package(Halide REQUIRED COMPONENTS Python)
 find_package(Maar 0.1 REQUIRED)
-find_package(Python3 REQUIRED COMPONENTS Interpreter)
 
-execute_process(
-  COMMAND ${Python3_EXECUTABLE} -c "import halide; print(halide.install_dir())"
-  OUTPUT_VARIABLE halide_dir OUTPUT_STRIP_TRAILING_WHITESPACE)
+add_halide_generator(generator SOURCES generator.py)
+add_halide_library(square FROM generator FEATURES ${GPU})
+maar_serve_halide(square)
 
-add_custom_command(
-  OUTPUT square.h square.o runtime.o
-  COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/generate.py
-  DEPENDS generate.py)
-
-add_executable(app main.cpp square.h square.o runtime.o)
-target_include_directories(app PRIVATE ${CMAKE_CURRENT_BINARY_DIR} ${halide_dir}/include)
-target_link_libraries(app PRIVATE Maar::maar)
+add_executable(app main.cpp)
+target_link_libraries(app PRIVATE square)

@@ -118,16 +118,67 @@ def test_the_wheel_is_for_every_python_and_names_the_tested_compilers(built):
     assert "Requires-Dist: apache-tvm<0.28,>=0.25; extra == 'tvm'" in metadata
 
 
-def test_cmake_links_an_ahead_of_time_pipeline(maar, built):
+def build_with_cmake(maar, built, source, *options):
+    """Gives the environment in which to run what it built."""
     # The driver's objects are left to the system at exit.
     env = inside(built.sdk) | {"ASAN_OPTIONS": "detect_leaks=0"}
     prefix = maar.command("maar", "config", "--prefix", env=env).stdout.strip()
     assert prefix == str(built.sdk)
-    options = [f"-DCMAKE_PREFIX_PATH={prefix}", f"-DPython3_EXECUTABLE={sys.executable}"]
-    options += ["-DCMAKE_CXX_FLAGS=-fsanitize=address,undefined -fno-sanitize-recover=all"]
-    maar.command("cmake", "-S", maar.repo / "examples/cmake", "-B", "build", *options, env=env)
+    options += (
+        f"-DCMAKE_PREFIX_PATH={prefix};{sys.prefix}",
+        f"-DPython_EXECUTABLE={sys.executable}",
+    )
+    maar.command("cmake", "-S", source, "-B", "build", *options, env=env)
     maar.command("cmake", "--build", "build", env=env)
-    assert json.loads(maar.command("build/app", env=env).stdout)["dispatches"] == 1
+    return env
+
+
+@pytest.mark.parametrize("features", ["vulkan", "cuda;cuda_capability_70"])
+def test_cmake_puts_a_halide_library_on_maar(maar, built, features):
+    sanitized = "-DCMAKE_CXX_FLAGS=-fsanitize=address,undefined -fno-sanitize-recover=all"
+    env = build_with_cmake(
+        maar, built, maar.repo / "examples/cmake", f"-DGPU={features}", sanitized
+    )
+    result = maar.command("build/app", env=env | {"MAAR_CUDA_ON": "vulkan"})
+    assert (json.loads(result.stdout)["dispatches"], result.stderr) == (1, "")
+
+
+def test_cmake_serves_a_runtime_that_later_libraries_of_other_folders_share(maar, built):
+    source = shutil.copytree(maar.repo / "examples/cmake", maar.scratch / "source")
+    (source / "first").mkdir()
+    (source / "first/CMakeLists.txt").write_text("""
+        find_package(Maar REQUIRED)
+        add_halide_runtime(shared)
+        add_halide_library(square FROM generator USE_RUNTIME shared FEATURES vulkan vk_v12)
+        maar_serve_halide(square)
+    """)
+    beginning = (source / "CMakeLists.txt").read_text().partition("find_package(Maar")[0]
+    (source / "CMakeLists.txt").write_text(f"""{beginning}
+        add_halide_generator(generator SOURCES generator.py)
+        add_subdirectory(first)
+        add_halide_library(other FROM generator GENERATOR square USE_RUNTIME shared FEATURES cuda)
+        add_executable(app main.cpp)
+        target_link_libraries(app PRIVATE square other)
+    """)
+    env = build_with_cmake(maar, built, source)
+    result = maar.command("build/app", env=env)
+    assert (json.loads(result.stdout)["dispatches"], result.stderr) == (1, "")
+
+    with (source / "CMakeLists.txt").open("a") as file:
+        file.write("maar_serve_halide(app)")
+    assert "app has no Halide runtime" in maar.command("cmake", "build", env=env, status=1).stderr
+
+
+def test_cmake_links_a_c_program(maar, built):
+    (maar.scratch / "main.c").write_text("#include <maar.h>\nint main() { maar_free_text(0); }")
+    (maar.scratch / "CMakeLists.txt").write_text("""
+        cmake_minimum_required(VERSION 3.18)
+        project(app C)
+        find_package(Maar 0.1 REQUIRED)
+        add_executable(app main.c)
+        target_link_libraries(app PRIVATE Maar::maar)
+    """)
+    maar.command("build/app", env=build_with_cmake(maar, built, "."))
 
 
 @pytest.mark.parametrize("tool", ["pkg-config", "maar config"])

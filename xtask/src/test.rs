@@ -11,8 +11,7 @@ use crate::{cargo, root, setup};
 
 const STAGES: [&str; 3] = ["lint", "rust", "python"];
 
-const DEBIAN_PACKAGES: [&str; 9] = [
-    "cmake",
+const DEBIAN_PACKAGES: [&str; 8] = [
     "git",
     "glslang-tools",
     "libvulkan-dev",

@@ -201,7 +201,8 @@ static WARN_OF_STOCK: extern "C" fn() = {
         if Library::GLOBAL.foreign_symbol(context::RUN).is_some() {
             notify(
                 "Maar: this program holds Halide's own CUDA runtime, so its pipelines don't run on \
-                 Maar. Compile them with no_runtime, and link a runtime built without cuda.",
+                 Maar. Compile them with no_runtime, and link a runtime built without cuda. \
+                 In CMake, maar_serve_halide does so.",
             );
         }
     }

@@ -141,7 +141,8 @@ static WARN_OF_STOCK: extern "C" fn() = {
         if Library::GLOBAL.foreign_symbol(RUN).is_some() {
             notify(
                 "Maar: this program holds Halide's own Vulkan runtime, so its pipelines don't run \
-                 on Maar. Compile them with no_runtime, and link a runtime built without vulkan.",
+                 on Maar. Compile them with no_runtime, and link a runtime built without vulkan. \
+                 In CMake, maar_serve_halide does so.",
             );
         }
     }
