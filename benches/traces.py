@@ -1,7 +1,7 @@
-"""What recording adds to a launch, and how replay grows with the length of a trace.
+"""What recording adds to a launch and to a frame, and how replay grows with the length of a trace.
 
 cargo build --release
-MAAR_LIBRARY_DIR=target/release python -m benches.traces [--plugin NAME] [--launches N]
+MAAR_LIBRARY_DIR=target/release python -m benches.traces [--plugin NAME] [--launches N] [--frames N]
 """
 
 import argparse
@@ -42,11 +42,16 @@ def run(*command: str | Path) -> Run:
     return Run(output, seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 
-def build_launcher(maar: Installation, plugin: str, folder: Path) -> list[str | Path]:
-    """The command that launches a Halide kernel, up to the number of launches."""
-    source, binary = PACKAGE / "native/record_cost.c", folder / "record_cost"
+def build(maar: Installation, name: str, folder: Path) -> Path:
+    source, binary = PACKAGE / f"native/{name}.c", folder / name
     headers = [f"-I{PACKAGE.parent / crate / 'include'}" for crate in ("host", "plugin-abi")]
     run("cc", "-O2", source, *headers, *maar.flags("--libs"), "-o", binary)
+    return binary
+
+
+def build_launcher(maar: Installation, plugin: str, folder: Path) -> list[str | Path]:
+    """The command that launches a Halide kernel, up to the number of launches."""
+    binary = build(maar, "record_cost", folder)
     run(maar.command, "show", KERNEL_TRACE, "--extract", folder)
     calls = json.loads(run(maar.command, "show", KERNEL_TRACE, "--json").output)["calls"]
     launch = next(call["arguments"] for call in calls if call["call"] == "run")
@@ -71,10 +76,19 @@ def measure(
     }
 
 
+def print_frames(command: list[str | Path], trace: Path, rounds: range) -> None:
+    runs = [(run(*command), run(*command, trace)) for _ in rounds]
+    print("\n| A 1080p RGBA frame up and down, ms | Not recorded | Recorded |\n|---|---|---|")
+    for index, row in enumerate(["CPU of the calling thread", "CPU of all threads", "Time"]):
+        sides = ([float(pair[side].output.split()[index]) for pair in runs] for side in (0, 1))
+        print(f"| {row} |", *(f"{statistics.median(side):.1f} |" for side in sides))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Measure recording and replay.")
     parser.add_argument("--plugin", default="null", help="default: null, which runs no kernel")
     parser.add_argument("--launches", type=int, default=1_000_000, help="default: a million")
+    parser.add_argument("--frames", type=int, default=40, help="default: 40")
     parser.add_argument("--rounds", type=int, default=5, help="default: 5")
     arguments = parser.parse_args()
     maar, rounds = Installation.find(), range(arguments.rounds)
@@ -83,11 +97,13 @@ def main() -> None:
         trace = Path(scratch, "launches.trace")
         counts = [arguments.launches // share for share in (100, 10, 1)]
         samples = [[measure(maar, launcher, count, trace) for _ in rounds] for count in counts]
-    print("| Launches |", *(f"{count:,} |" for count in counts))
-    print("|---" * 4 + "|")
-    for row in samples[0][0]:
-        medians = (statistics.median(each[row] for each in column) for column in samples)
-        print(f"| {row} |", *(f"{median:,.0f} |" for median in medians))
+        print("| Launches |", *(f"{count:,} |" for count in counts))
+        print("|---" * 4 + "|")
+        for row in samples[0][0]:
+            medians = (statistics.median(each[row] for each in column) for column in samples)
+            print(f"| {row} |", *(f"{median:,.0f} |" for median in medians))
+        mover = build(maar, "record_frames", Path(scratch))
+        print_frames([mover, arguments.plugin, str(arguments.frames)], trace, rounds)
 
 
 if __name__ == "__main__":

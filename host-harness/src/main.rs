@@ -3,6 +3,10 @@
 //! Each subcommand is a module with an `Args` struct, whose doc comments are its help, and a
 //! `main` that returns a [`Verdict`] or an error. Only this file prints errors and exits.
 
+// First, so that the modules below get its macros.
+#[macro_use]
+mod print;
+
 mod config;
 mod conform;
 mod devices;
@@ -64,7 +68,32 @@ fn main() -> ExitCode {
     // SAFETY: the default disposition runs none of our code.
     unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
 
-    let result = match Cli::parse().command {
+    let result = match Cli::try_parse() {
+        Ok(cli) => run(cli.command),
+        Err(usage) if usage.use_stderr() => usage.exit(),
+        Err(help) => {
+            print::note(help.print());
+            Ok(Verdict::Passed)
+        }
+    };
+    match print::finish().and(result) {
+        Ok(Verdict::Passed) => ExitCode::SUCCESS,
+        Ok(Verdict::Failed) => ExitCode::from(1),
+        Ok(Verdict::Status(status)) => ExitCode::from(status),
+        Err(error) => {
+            eprintln!("maar: {error:#}");
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn run(command: Command) -> anyhow::Result<Verdict> {
+    // A write past `ulimit -f` then fails as one to a full disk does. `maar run` would pass this on.
+    if !matches!(command, Command::Run(_)) {
+        // SAFETY: an ignored signal runs none of our code.
+        unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+    }
+    match command {
         Command::Run(args) => run::main(args),
         Command::Devices(args) => devices::main(args),
         Command::Replay(args) => traces::replay::main(args),
@@ -75,15 +104,6 @@ fn main() -> ExitCode {
         Command::Conform(args) => conform::main(args),
         Command::Soak(args) => soak::main(args),
         Command::Config(args) => config::main(args),
-    };
-    match result {
-        Ok(Verdict::Passed) => ExitCode::SUCCESS,
-        Ok(Verdict::Failed) => ExitCode::from(1),
-        Ok(Verdict::Status(status)) => ExitCode::from(status),
-        Err(error) => {
-            eprintln!("maar: {error:#}");
-            ExitCode::from(2)
-        }
     }
 }
 

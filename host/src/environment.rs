@@ -3,14 +3,13 @@
 //! Nothing happens until a shared session opens a device. Workers often end by `_exit` or a signal,
 //! so each file is brought up to date after every call that waits, and soon after any other.
 
+use crate::abi::settings;
 use crate::linux::fork::{self, Hazard};
-use crate::linux::threads;
+use crate::linux::{files, threads};
+use crate::output::{self, Output};
 use crate::{Error, Result, Scope, catch, log, process, swap};
 use parking_lot::{Condvar, Mutex};
 use serde::Serialize;
-use std::fs::File;
-use std::io::ErrorKind;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Once, OnceLock};
@@ -37,17 +36,17 @@ struct Reports {
     timeline: bool,
 }
 
-/// A JSON file that is rewritten in one system call, so that a signal can't leave half of it.
+/// A JSON file that is rewritten so that a signal can't leave half of it.
 struct Report {
     path: PathBuf,
-    file: File,
+    output: Output,
     bytes: usize,
 }
 
 impl Report {
     fn create(path: &Path) -> Result<Self> {
-        let file = File::create(path).map_err(|cause| Error::io("write", path, cause))?;
-        Ok(Self { path: path.into(), file, bytes: 0 })
+        let output = Output::open(path).map_err(|cause| Error::io("write", path, cause))?;
+        Ok(Self { path: path.into(), output, bytes: 0 })
     }
 
     fn rewrite(&mut self, value: &impl Serialize) -> bool {
@@ -55,35 +54,23 @@ impl Report {
         self.bytes = self.bytes.max(text.len());
         text.resize(self.bytes, b' ');
         text.push(b'\n');
-        let written = self.file.write_all_at(&text, 0);
+        let written = if text.len() as u64 > files::PAGE_BYTES && self.output.is_file() {
+            let draft = self.path.with_extension("maar-draft");
+            Output::open(&draft)
+                .and_then(|output| output.write_at(&text, 0))
+                .and_then(|()| files::replace(&draft, &self.path))
+        } else {
+            self.output.write_at(&text, 0)
+        };
         written.inspect_err(|cause| log::notify(Error::io("write", &self.path, cause))).is_ok()
     }
 }
 
-/// Takes a file's name for this process: the one asked for if it is free, else `STEM.PID.EXT`.
-fn claim(asked: &Path) -> Result<PathBuf> {
-    if asked.metadata().is_ok_and(|found| !found.is_file()) {
-        return Ok(asked.into());
-    }
-    let mut path = asked.to_owned();
-    loop {
-        match File::create_new(&path) {
-            Ok(_) => return Ok(path),
-            Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {}
-            Err(cause) => return Err(Error::io("create", &path, cause)),
-        }
-        let mut extension = std::ffi::OsString::from(std::process::id().to_string());
-        if let Some(old) = path.extension() {
-            extension.extend([".".as_ref(), old]);
-        }
-        path.set_extension(extension);
-    }
-}
-
 /// Starts what a variable asks for. A failure is printed, and the program goes on without it.
-fn with_file<T>(variable: &str, start: impl FnOnce(&Path) -> Result<T>) -> Option<T> {
-    let asked = std::env::var_os(variable).filter(|path| !path.is_empty())?;
-    claim(asked.as_ref()).and_then(|path| start(&path)).inspect_err(|error| log::notify(error)).ok()
+fn with_file<T>(key: &str, start: impl FnOnce(&Path) -> Result<T>) -> Option<T> {
+    let asked = settings::read(key, settings::path).inspect_err(|bad| log::notify(bad)).ok()??;
+    let path = output::claim(&asked).map_err(|cause| Error::io("create", &asked, cause));
+    path.and_then(|path| start(&path)).inspect_err(|error| log::notify(error)).ok()
 }
 
 /// Called before a shared session opens a device.
@@ -91,13 +78,11 @@ pub(crate) fn start() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
         let scope = Scope::process();
-        let recording = with_file("MAAR_RECORD", |path| scope.record(path, true)).is_some();
+        let recording = with_file("record", |path| scope.record(path, true)).is_some();
         let reports = Reports {
-            stats: with_file("MAAR_STATS", Report::create),
-            profile: with_file("MAAR_PROFILE", |path| {
-                scope.start_profile().and(Report::create(path))
-            }),
-            timeline: with_file("MAAR_TIMELINE", |path| scope.start_timeline(path)).is_some(),
+            stats: with_file("stats", Report::create),
+            profile: with_file("profile", |path| scope.start_profile().and(Report::create(path))),
+            timeline: with_file("timeline", |path| scope.start_timeline(path)).is_some(),
         };
         let reported = reports.stats.is_some() || reports.profile.is_some() || reports.timeline;
         *REPORTS.lock() = reports;
@@ -108,7 +93,8 @@ pub(crate) fn start() {
                 REPORTER.get_or_init(|| thread);
             }
         }
-        let watching = std::env::var_os("MAAR_WATCH").is_some_and(|on| on == "1");
+        let watching = settings::read("watch", settings::flag).inspect_err(|bad| log::notify(bad));
+        let watching = watching == Ok(Some(true));
         if watching {
             spawn("maar-watch", swap::watch::run);
         }
@@ -191,6 +177,7 @@ extern "C" fn on_exit() {
         return;
     }
     // On another thread, because this one may have called `exit` from inside one of our calls.
+    // A plugin that has stopped holds back other threads, and knows this one by its name.
     let finisher = threads::spawn("maar-exit", || {
         let _ = catch(finish);
         *FINISHED.0.lock() = true;

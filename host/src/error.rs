@@ -38,6 +38,12 @@ impl From<read::BadArgument> for Error {
     }
 }
 
+impl From<crate::abi::settings::BadValue> for Error {
+    fn from(bad: crate::abi::settings::BadValue) -> Self {
+        Self::new(MAAR_INVALID_ARGUMENT, bad.to_string())
+    }
+}
+
 /// Turns a panic into an error, for code that C calls.
 #[doc(hidden)]
 #[inline]

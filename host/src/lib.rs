@@ -20,6 +20,8 @@ mod linux;
 mod loader;
 mod log;
 mod observe;
+#[doc(hidden)]
+pub mod output;
 mod plugin;
 mod process;
 mod properties;
@@ -35,6 +37,8 @@ pub use device::{Binding, Device, Launch};
 pub use error::{Error, Result, catch};
 pub use handle::{Buffer, Kernel, Mark, Program, Ticket};
 pub use host_memory::HostMemory;
+#[doc(hidden)]
+pub use linux::fork::{check as check_fork, is_stranded as is_forked};
 pub use loader::find_plugin;
 pub use maar_plugin_abi as abi;
 pub use maar_plugin_abi::Region;

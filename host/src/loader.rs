@@ -24,7 +24,8 @@ pub fn find_plugin(name_or_path: impl AsRef<OsStr>) -> Result<PathBuf> {
 
 fn folders() -> Vec<PathBuf> {
     let listed = std::env::var_os("MAAR_PLUGIN_PATH").unwrap_or_default();
-    let mut folders: Vec<_> = std::env::split_paths(&listed).filter(|f| f.is_absolute()).collect();
+    let listed = std::env::split_paths(&listed).filter_map(|f| settings::path(f.as_ref()).ok());
+    let mut folders: Vec<_> = listed.filter(|folder| folder.is_absolute()).collect();
     if let Some(own) = library::own_folder() {
         // Cargo puts tests and examples one folder below the libraries.
         let nested = own.ends_with("deps") || own.ends_with("examples");
@@ -66,10 +67,10 @@ unsafe impl Sync for Image {}
 
 impl Image {
     /// The error says why the file is no usable plugin.
-    pub(crate) fn load(file_name: &OsStr, bytes: &[u8]) -> Result<Self, String> {
+    pub(crate) fn load(file: &Path, bytes: &[u8]) -> Result<Self, String> {
         elf::check(bytes)?;
         // SAFETY: whoever names a plugin trusts its code, as with any library.
-        let copy = unsafe { library::PrivateCopy::load(file_name, bytes) }?;
+        let copy = unsafe { library::PrivateCopy::load(file, bytes) }?;
         // SAFETY: this is the symbol's type in the ABI.
         let entry = unsafe { copy.library.get::<MaarPluginEntry>(c"maar_plugin") };
         let entry = entry.ok().and_then(|symbol| *symbol);

@@ -53,7 +53,7 @@ impl Plugin {
         if let Some(known) = images.iter().find(|known| known.0 == hash && known.1 == *settings) {
             return Ok(Self { image: known.2, path, stamp });
         }
-        let image = Image::load(path.file_name().unwrap_or_default(), &bytes);
+        let image = Image::load(&path, &bytes);
         let image = &*Box::leak(Box::new(image.map_err(|cause| refused(&cause))?));
         images.push((hash, settings.clone(), image));
         tracing::info!("loaded {} build {} from {}", image.name, image.build_id, path.display());

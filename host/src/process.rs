@@ -1,6 +1,6 @@
 //! The sessions that a whole process shares.
 
-use crate::abi::MAAR_INVALID_ARGUMENT;
+use crate::abi::{MAAR_INVALID_ARGUMENT, settings};
 use crate::linux::fork::Hazard;
 use crate::raw::Settings;
 use crate::{Error, Plugin, Result, Scope, Session};
@@ -77,7 +77,7 @@ fn named<'a>(sessions: &'a BTreeMap<String, Session>, name: &str) -> Option<&'a 
 }
 
 fn plugin_for(name: &str) -> Result<Plugin> {
-    let chosen = std::env::var_os("MAAR_PLUGIN").filter(|chosen| !chosen.is_empty());
+    let chosen = settings::read("plugin", settings::path)?;
     if let Some(chosen) = chosen.filter(|_| APIS.contains(&name)) {
         let plugin = Plugin::load(chosen).map_err(|error| error.during("MAAR_PLUGIN"))?;
         if plugin.name() == name || !APIS.contains(&plugin.name()) {

@@ -31,6 +31,7 @@ mod process;
 mod program;
 mod repeats;
 mod reports;
+pub mod rlimit;
 mod schedule;
 mod settings;
 mod submitter;

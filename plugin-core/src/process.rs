@@ -87,9 +87,17 @@ pub(crate) fn begin_exit() {
 /// Holds back a thread that calls during another's exit: callers tend to abort on an error, which
 /// would spoil the exit status. It lets go in the end, in case a destructor is joining the thread.
 pub(crate) fn let_exit_finish() {
-    if thread_id() != EXITING_THREAD.load(Ordering::Relaxed) {
+    if !is_part_of_exit() {
         std::thread::sleep(Duration::from_secs(5));
     }
+}
+
+/// Whether this thread exits, or is the one on which the host completes its files meanwhile.
+fn is_part_of_exit() -> bool {
+    let mut name = [0_u8; 16];
+    // SAFETY: a thread's name takes at most 16 bytes.
+    unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
+    thread_id() == EXITING_THREAD.load(Ordering::Relaxed) || name.starts_with(b"maar-exit\0")
 }
 
 /// Nanoseconds of `CLOCK_MONOTONIC`.

@@ -2,8 +2,9 @@
 
 use crate::{Error, Result};
 use maar_kernels::instrument::Checks;
-use maar_plugin_abi::settings::{self, Kind};
+use maar_plugin_abi::settings::{self, BadValue, Kind, Parser};
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 /// What `disable` and `enable` may list. All plugins accept all of them, since one environment
 /// serves every plugin of a process.
@@ -41,19 +42,22 @@ impl Settings {
         Self(all)
     }
 
-    /// A value without the spaces around it. An empty one counts as none.
-    pub fn text(&self, key: &str) -> Option<String> {
-        self.value(key, Kind::Text)
-    }
-
-    fn value(&self, key: &str, kind: Kind) -> Option<String> {
+    fn value<T>(&self, key: &str, kind: Kind, parser: Parser<T>) -> Result<Option<T>> {
         debug_assert_eq!(settings::kind(key), Some(kind), "{key}");
         let from_environment = || {
-            let sealed = self.0.get("deterministic").is_some_and(|v| truth(v) == Some(true));
-            std::env::var(variable(key)).ok().filter(|_| !sealed)
+            let sealed = self.given("deterministic").and_then(truth) == Some(true);
+            std::env::var_os(settings::variable(key)).filter(|_| !sealed)
         };
-        let value = self.0.get(key).cloned().or_else(from_environment)?;
-        Some(value.trim().to_owned()).filter(|value| !value.is_empty())
+        let value = self.given(key).map(Into::into).or_else(from_environment);
+        settings::parse(key, value, parser).map_err(|bad| Error::InvalidArgument(bad.to_string()))
+    }
+
+    pub fn text(&self, key: &str) -> Option<String> {
+        self.value(key, Kind::Text, settings::text).ok()?
+    }
+
+    pub fn path(&self, key: &str) -> Result<Option<PathBuf>> {
+        self.value(key, Kind::Path, settings::path)
     }
 
     /// A value from the host alone, for what makes no sense in the environment.
@@ -63,20 +67,21 @@ impl Settings {
 
     /// A yes or no, by default no.
     pub fn flag(&self, key: &str) -> Result<bool> {
-        let Some(value) = self.value(key, Kind::Flag) else { return Ok(false) };
-        truth(&value).ok_or_else(|| invalid(key, &value, "1 or 0"))
+        Ok(self.value(key, Kind::Flag, settings::flag)? == Some(true))
     }
 
-    /// A whole number. 0 counts as none.
+    /// A whole number, which for bytes may have a unit. 0 counts as none.
     pub fn number(&self, key: &str) -> Result<Option<u64>> {
-        let Some(value) = self.value(key, Kind::Number) else { return Ok(None) };
-        let number = value.parse().map_err(|_| invalid(key, &value, "a whole number"))?;
-        Ok(Some(number).filter(|&number| number != 0))
+        let number = match settings::kind(key) {
+            Some(Kind::Bytes) => self.value(key, Kind::Bytes, settings::bytes),
+            _ => self.value(key, Kind::Number, settings::number),
+        };
+        Ok(number?.filter(|&number| number != 0))
     }
 
     /// The items of a list, separated by commas, colons, semicolons or spaces.
     pub fn list(&self, key: &str) -> Vec<String> {
-        let value = self.value(key, Kind::List).unwrap_or_default();
+        let value = self.value(key, Kind::List, settings::text).ok().flatten().unwrap_or_default();
         let items = value.split([',', ':', ';', ' ']).filter(|item| !item.is_empty());
         items.map(str::to_owned).collect()
     }
@@ -121,21 +126,12 @@ impl Settings {
     }
 }
 
-fn variable(key: &str) -> String {
-    format!("MAAR_{}", key.to_uppercase())
-}
-
 fn truth(value: &str) -> Option<bool> {
-    match value.trim().to_lowercase().as_str() {
-        "1" | "true" | "yes" | "on" => Some(true),
-        "0" | "false" | "no" | "off" => Some(false),
-        _ => None,
-    }
+    settings::flag(value.as_ref()).ok()
 }
 
 fn invalid(key: &str, value: &str, choices: &str) -> Error {
-    let variable = variable(key);
-    Error::InvalidArgument(format!("the setting {key} ({variable}) has {value:?}; use {choices}"))
+    Error::InvalidArgument(BadValue::new(key, value, choices).to_string())
 }
 
 #[cfg(test)]
@@ -152,7 +148,7 @@ mod tests {
             [include_str!("../../docs/settings.md"), include_str!("../../docs/cuda.md")].concat();
         for key in settings::ALL.iter().map(|each| &each.0).chain(FAST_PATHS) {
             assert!(
-                [format!("`{key}`"), format!("`{key}="), variable(key)]
+                [format!("`{key}`"), format!("`{key}="), settings::variable(key)]
                     .iter()
                     .any(|name| manual.contains(name)),
                 "{key}"
@@ -171,7 +167,7 @@ mod tests {
     fn a_senseless_value_is_named_with_the_choices() {
         let message = one("disable", "timelines").allows("reuse").unwrap_err().to_string();
         assert!(message.contains("\"timelines\"") && message.contains("addresses"), "{message}");
-        let message = one("pool_limit", "1G").number("pool_limit").unwrap_err().to_string();
-        assert!(message.contains("MAAR_POOL_LIMIT") && message.contains("1G"), "{message}");
+        let message = one("pool_limit", "lots").number("pool_limit").unwrap_err().to_string();
+        assert!(message.contains("MAAR_POOL_LIMIT") && message.contains("lots"), "{message}");
     }
 }

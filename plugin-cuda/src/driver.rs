@@ -162,10 +162,10 @@ impl Cuda {
             return Ok(cuda);
         }
         let missing = |cause: String| {
-            Error::NoDevice(format!(
-                "no CUDA driver can be used: {cause}. Install NVIDIA's driver, for CUDA 11 or \
-                 newer, and check it with `nvidia-smi`."
-            ))
+            let advice = maar_plugin_core::rlimit::advice(
+                "Install NVIDIA's driver, for CUDA 11 or newer, and check it with `nvidia-smi`.",
+            );
+            Error::NoDevice(format!("no CUDA driver can be used: {cause}. {advice}"))
         };
         // SAFETY: the driver's initializers ask nothing of us.
         let library = unsafe { Library::new(LIBRARY) }.map_err(|error| {

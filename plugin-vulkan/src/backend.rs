@@ -66,7 +66,7 @@ impl VulkanDevice {
         let numbers = [properties.vendor_id, properties.device_id, properties.driver_version]
             .map(u32::to_le_bytes);
         let folder =
-            disk_cache::folder(settings.text("cache_dir")).filter(|_| paths.pipeline_cache);
+            disk_cache::folder(settings.path("cache_dir")?).filter(|_| paths.pipeline_cache);
         let cache = Arc::new(DiskCache::new(
             folder,
             &[numbers.as_flattened(), &properties.pipeline_cache_uuid].concat(),

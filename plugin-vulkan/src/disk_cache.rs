@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+use maar_plugin_core::rlimit;
 use std::fs;
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
@@ -27,11 +28,11 @@ pub(crate) struct DiskCache {
 }
 
 /// The folder named by the setting `cache_dir`, or else Maar's in the user's cache folder.
-pub(crate) fn folder(setting: Option<String>) -> Option<PathBuf> {
+pub(crate) fn folder(setting: Option<PathBuf>) -> Option<PathBuf> {
     let absolute =
         |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
     let user = || absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")));
-    Some(setting.map(PathBuf::from).or_else(|| Some(user()?.join("maar")))?.join("pipelines"))
+    Some(setting.or_else(|| Some(user()?.join("maar")))?.join("pipelines"))
 }
 
 impl DiskCache {
@@ -56,7 +57,7 @@ impl DiskCache {
     }
 
     pub(crate) fn store(&self, file: &Path, data: &[u8]) {
-        if let Err(error) = self.try_store(file, data) {
+        if let Err(error) = rlimit::without_size_signal(|| self.try_store(file, data)) {
             tracing::debug!("can't keep {}: {error}", file.display());
         }
     }

@@ -6,7 +6,7 @@ use ash::prelude::VkResult;
 use ash::vk::{self, Handle};
 use ash::{ext, khr};
 use maar_plugin_core::abi::MaarNativeDevice;
-use maar_plugin_core::{Error, Faults, Result, Settings};
+use maar_plugin_core::{Error, Faults, Result, Settings, rlimit};
 use parking_lot::Mutex;
 use std::ffi::CString;
 use std::ops::Deref;
@@ -87,6 +87,7 @@ impl Gpu {
         };
         let queues = Vec::from_iter([family].into_iter().chain(transfer).map(queue));
         let callbacks = Callbacks::from_settings(settings)?;
+        rlimit::require_memory(32, "open a device")?;
         faults.call("vkCreateDevice")?;
         let device = capabilities.with_chain(&mut { capabilities.features }, |mut features| {
             let info = vk::DeviceCreateInfo::default()
@@ -258,7 +259,7 @@ pub(crate) fn driver_error(call: &str, result: vk::Result) -> Error {
         vk::Result::ERROR_DEVICE_LOST => Error::DeviceLost(text),
         vk::Result::ERROR_OUT_OF_DEVICE_MEMORY
         | vk::Result::ERROR_OUT_OF_HOST_MEMORY
-        | vk::Result::ERROR_TOO_MANY_OBJECTS => Error::OutOfMemory(text),
+        | vk::Result::ERROR_TOO_MANY_OBJECTS => Error::OutOfMemory(text + &rlimit::remark()),
         _ => Error::Driver(text),
     }
 }

@@ -2,9 +2,13 @@
 
 use crate::gpu::{Callbacks, driver_error};
 use ash::vk::{self, Handle};
-use maar_plugin_core::{Error, Result, Settings};
+use maar_plugin_core::{Error, Result, Settings, rlimit};
 use std::ffi::{CStr, CString};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+/// Lavapipe crashes if its threads and first buffers find less than about half of this.
+const MEBIBYTES_TO_START: u64 = 96;
 
 const HOW_TO_GET_A_DRIVER: &str = "Install your GPU's Vulkan driver, or Mesa's (on Debian: apt \
      install libvulkan1 mesa-vulkan-drivers), and check VK_DRIVER_FILES if it is set.";
@@ -17,6 +21,7 @@ pub(crate) struct Instance {
     pub(crate) debug_names: bool,
     /// Extensions that the user asked for and that are not the instance's.
     pub(crate) device_extensions: Vec<CString>,
+    listed: AtomicBool,
     /// Present when the instance is ours to destroy.
     owned: Option<Callbacks>,
 }
@@ -85,7 +90,14 @@ impl Instance {
                 _ => driver_error("vkCreateInstance", result),
             },
         )?;
-        Ok(Self { raw, version, debug_names, device_extensions, owned: Some(callbacks) })
+        Ok(Self {
+            raw,
+            version,
+            debug_names,
+            device_extensions,
+            listed: false.into(),
+            owned: Some(callbacks),
+        })
     }
 
     /// # Safety
@@ -100,13 +112,20 @@ impl Instance {
             version: newest(settings)?,
             debug_names: false,
             device_extensions: Vec::new(),
+            listed: false.into(),
             owned: None,
         })
     }
 
     pub(crate) fn physical_devices(&self) -> Result<Vec<vk::PhysicalDevice>> {
+        // Mesa starts its threads and opens its cache at the first listing.
+        if !self.listed.load(Relaxed) {
+            rlimit::require_memory(MEBIBYTES_TO_START, "start")?;
+        }
         // SAFETY: the instance is alive.
-        match unsafe { self.raw.enumerate_physical_devices() } {
+        let list = || unsafe { self.raw.enumerate_physical_devices() };
+        self.listed.store(true, Relaxed);
+        match rlimit::without_size_signal(list) {
             Ok(all) if !all.is_empty() => Ok(all),
             Ok(_) | Err(vk::Result::ERROR_INITIALIZATION_FAILED) => {
                 Err(no_driver("no driver found a device"))
@@ -129,7 +148,7 @@ impl Drop for Instance {
 pub(crate) fn in_turn<T>(call: impl FnOnce() -> T) -> T {
     static TURN: Mutex<()> = Mutex::new(());
     let _turn = TURN.lock();
-    call()
+    rlimit::without_size_signal(call)
 }
 
 fn newest(settings: &Settings) -> Result<u32> {
@@ -137,7 +156,7 @@ fn newest(settings: &Settings) -> Result<u32> {
 }
 
 fn load(settings: &Settings) -> Result<ash::Entry> {
-    let path = settings.text("vulkan_loader");
+    let path = settings.path("vulkan_loader")?;
     // SAFETY: the library is the system's Vulkan loader, or the one that the user named.
     let entry = unsafe {
         path.as_ref().map_or_else(|| ash::Entry::load(), |path| ash::Entry::load_from(path))
@@ -147,7 +166,7 @@ fn load(settings: &Settings) -> Result<ash::Entry> {
             std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
         no_driver(&format!(
             "can't load {}: {cause}",
-            path.as_deref().unwrap_or("the Vulkan loader")
+            path.map_or("the Vulkan loader".into(), |path| path.display().to_string())
         ))
     })?;
     // Drivers leave exit handlers and thread-locals behind, so the loader stays loaded.
@@ -156,7 +175,8 @@ fn load(settings: &Settings) -> Result<ash::Entry> {
 }
 
 pub(crate) fn no_driver(cause: &str) -> Error {
-    Error::NoDevice(format!("there is no usable Vulkan driver ({cause}). {HOW_TO_GET_A_DRIVER}"))
+    let advice = rlimit::advice(HOW_TO_GET_A_DRIVER);
+    Error::NoDevice(format!("there is no usable Vulkan driver ({cause}). {advice}"))
 }
 
 /// The spelling of `name` among `known`, whatever its case.

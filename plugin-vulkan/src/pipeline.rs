@@ -5,7 +5,7 @@ use crate::disk_cache::{DiskCache, bytes_of};
 use crate::gpu::{Gpu, Owned};
 use ash::vk;
 use maar_kernels::spirv::{Access, argument_bytes};
-use maar_plugin_core::{Error, Needs, Result};
+use maar_plugin_core::{Error, Needs, Result, rlimit};
 use std::ffi::CString;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -163,6 +163,7 @@ fn build(
     layout: vk::PipelineLayout,
 ) -> Result<Owned<vk::Pipeline>> {
     gpu.faults.compile(entry)?;
+    rlimit::require_memory(32, "compile a kernel")?;
     let info = vk::ShaderModuleCreateInfo::default().code(words);
     // SAFETY: the core checked the code, and that the device has what it needs.
     let module = gpu.create_object("vkCreateShaderModule", |device, callbacks| unsafe {
@@ -200,10 +201,10 @@ fn build(
         &format!("vkCreateComputePipelines for kernel {entry:?}"),
         |device, callbacks| {
             // SAFETY: the layout is the one that the code was rewritten for.
-            let made = unsafe {
+            let make = || unsafe {
                 device.create_compute_pipelines(driver_cache.unwrap_or_default(), &info, callbacks)
             };
-            made.map(|all| all[0]).map_err(|(_, result)| result)
+            rlimit::without_size_signal(make).map(|all| all[0]).map_err(|(_, result)| result)
         },
     );
     let pipeline = pipeline.map_err(|error| match error {

@@ -16,7 +16,8 @@ class Error(RuntimeError):
 
 def folder() -> Path:
     """The folder of the command, the library and the plugins."""
-    return Path(os.environ.get("MAAR_LIBRARY_DIR") or Path(__file__).with_name("lib")).absolute()
+    named = os.path.expanduser(os.environ.get("MAAR_LIBRARY_DIR", "").strip())
+    return Path(named or Path(__file__).with_name("lib")).absolute()
 
 
 @functools.cache

@@ -146,9 +146,9 @@ def test_a_program_without_gpu_work_has_zero_counters_and_leaves_no_litter(maar)
 
 
 def test_counters_follow_the_commands_output_on_a_stream(maar):
-    maar.command("sh", "-c", "maar run --stats /dev/stdout -- echo first >log")
-    first, rest = (maar.scratch / "log").read_text().split("\n", 1)
-    assert (first, json.loads(rest)["dispatches"]) == ("first", 0)
+    maar.command("sh", "-c", "echo old >log; maar run --stats /dev/stdout -- echo first >>log")
+    *lines, rest = (maar.scratch / "log").read_text().split("\n", 2)
+    assert (lines, json.loads(rest)["dispatches"]) == (["old", "first"], 0)
 
 
 def test_a_forgotten_file_name_does_not_cost_the_program(maar):
@@ -160,8 +160,10 @@ def test_a_forgotten_file_name_does_not_cost_the_program(maar):
 def test_an_old_trace_isnt_mistaken_for_a_new_one(maar):
     (maar.scratch / "old.trace").write_text("old")
     result = maar.cli("run", "--record", "old.trace", "--", "true")
-    assert "no process opened a GPU" in result.stderr
-    assert not (maar.scratch / "old.trace").exists()
+    assert "is still the old file, as no process opened a GPU" in result.stderr
+    assert (maar.scratch / "old.trace").read_text() == "old"
+    assert "wasn't written" in maar.cli("run", "--record", "new.trace", "--", "true").stderr
+    assert os.listdir(maar.scratch) == ["old.trace"]
 
 
 @pytest.mark.parametrize(

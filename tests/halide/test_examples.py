@@ -76,3 +76,12 @@ def test_a_library_with_a_runtime_of_its_own_gets_its_errors_there(module_maar, 
     """
     result = module_maar.python(script, env={"HL_GPU_DEVICE": 12}, preload=False)
     assert "no device 12" in result.stdout and result.stderr == ""
+
+
+def test_the_manuals_video_loop_moves_only_the_frames(maar):
+    manual = (maar.repo / "docs/halide.md").read_text()
+    script = manual.partition("## A video loop")[2].split("```")[1].removeprefix("python")
+    stats, frame_bytes = maar.python(script).stats, 1920 * 1080 * 4
+    moved = stats["uploaded_bytes"] / frame_bytes, stats["downloaded_bytes"] / frame_bytes
+    # The mask and the new output go up once each.
+    assert (stats["dispatches"], *moved) == (10, 12, 10)

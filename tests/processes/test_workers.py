@@ -30,7 +30,7 @@ def traces(maar):
     """Replays each process's trace, and lists their device indices and launch counts."""
     found = []
     for trace in maar.scratch.glob("app*.trace"):
-        maar.cli("replay", trace)
+        assert "broke off" not in maar.cli("replay", trace).stdout + maar.cli("show", trace).stdout
         summary = json.loads(maar.cli("show", "--json", trace).stdout)["summary"]
         [device] = summary["devices"]
         found.append((device["index"], summary["launches"]))

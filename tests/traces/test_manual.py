@@ -70,7 +70,8 @@ def test_replay_writes_a_timeline_with_the_kernels_names(maar):
 def test_the_benchmark_runs(maar):
     benchmark = [sys.executable, "-m", "benches.traces", "--launches", 1000, "--rounds", 1]
     env = {"MAAR_LIBRARY_DIR": maar.library_dir}
-    assert "| 1,000 |" in maar.command(*benchmark, cwd=maar.repo, env=env).stdout
+    tables = maar.command(*benchmark, "--frames", 1, cwd=maar.repo, env=env).stdout
+    assert "| 1,000 |" in tables and "| CPU of the calling thread |" in tables
 
 
 def leb128(number):

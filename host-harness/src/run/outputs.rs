@@ -1,11 +1,13 @@
 //! The files that a run is asked for: checked before it starts, and gathered when it ends.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use maar_host::output::{Output, Reservation};
 use maar_host::{Profile, Stats};
 use serde::de::DeserializeOwned;
 use tempfile::TempDir;
@@ -14,10 +16,10 @@ use super::Args;
 
 #[derive(Default)]
 pub(super) struct Outputs {
-    stats: Option<(Parts, File)>,
+    stats: Option<(Parts, Target)>,
     profile: Option<Parts>,
     /// The trace and the timeline, which the processes write themselves.
-    streamed: Vec<PathBuf>,
+    streamed: Vec<(PathBuf, Reservation)>,
 }
 
 impl Outputs {
@@ -32,20 +34,17 @@ impl Outputs {
 
         let mut outputs = Self::default();
         if let Some(path) = &args.stats {
-            // Appending lets it follow the command's output, should it be /dev/stdout.
-            let file =
-                File::create(path).and_then(|_first| File::options().append(true).open(path));
-            let file = file.with_context(|| cant_write(path))?;
-            outputs.stats = Some((Parts::new("MAAR_STATS", command)?, file));
+            let target = Target::open(path).with_context(|| cant_write(path))?;
+            outputs.stats = Some((Parts::new("MAAR_STATS", command)?, target));
         }
         if args.profile {
             outputs.profile = Some(Parts::new("MAAR_PROFILE", command)?);
         }
         for (variable, path) in [("MAAR_RECORD", &args.record), ("MAAR_TIMELINE", &args.timeline)] {
             if let Some(path) = path {
-                let path = vacate(path).with_context(|| cant_write(path))?;
+                let (path, reservation) = reserve(path).with_context(|| cant_write(path))?;
                 command.env(variable, &path);
-                outputs.streamed.push(path);
+                outputs.streamed.push((path, reservation));
             }
         }
         Ok(outputs)
@@ -56,9 +55,10 @@ impl Outputs {
     }
 
     pub(super) fn finish(self) -> Result<()> {
-        for path in self.streamed.iter().filter(|path| !path.exists()) {
+        for (path, _) in self.streamed.iter().filter(|(_, name)| !name.is_claimed()) {
+            let written = if path.exists() { "is still the old file" } else { "wasn't written" };
             eprintln!(
-                "maar: {} wasn't written, as no process opened a GPU through Maar. \
+                "maar: {} {written}, as no process opened a GPU through Maar. \
                  Does the program compile for vulkan or cuda?",
                 path.display()
             );
@@ -66,25 +66,59 @@ impl Outputs {
         if let Some(parts) = self.profile {
             let mut total = Profile::default();
             parts.for_each(|part| total.merge(&part))?;
-            eprintln!("{}", total.to_string().trim_end());
+            writeln!(io::stderr(), "{}", total.to_string().trim_end())
+                .context("can't print the profile")?;
         }
-        if let Some((parts, mut file)) = self.stats {
+        if let Some((parts, target)) = self.stats {
             let mut total = Stats::default();
             parts.for_each(|part| total.merge(&part))?;
             let text = serde_json::to_string_pretty(&total)? + "\n";
-            file.write_all(text.as_bytes()).context("can't write the counters")?;
+            target.write(text.as_bytes()).context("can't write the counters")?;
         }
         Ok(())
     }
 }
 
-/// Frees a file's name, which the first process to open a device then takes.
-fn vacate(path: &Path) -> Result<PathBuf> {
-    ensure!(!path.exists() || path.is_file(), "it is not a regular file");
-    File::create(path)?;
+/// Holds a file's name for the first process to open a device. An old file stays until then.
+fn reserve(path: &Path) -> Result<(PathBuf, Reservation)> {
+    let is_new = !path.exists();
+    ensure!(is_new || path.is_file(), "it is not a regular file");
+    // This shows that it can be written, and follows a link that leads nowhere yet.
+    File::options().append(true).create(true).open(path)?;
     let path = path.canonicalize()?;
-    fs::remove_file(&path)?;
-    Ok(path)
+    if is_new {
+        fs::remove_file(&path)?;
+    }
+    let reservation = Reservation::new(&path)?;
+    Ok((path, reservation))
+}
+
+/// Where the counters go.
+enum Target {
+    /// They follow the command's own output, as on /dev/stdout.
+    Stream(File),
+    File(Output),
+}
+
+impl Target {
+    fn open(path: &Path) -> io::Result<Self> {
+        let is_stream = path.metadata().is_ok_and(|file| {
+            let inherited = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+            let mut inherited = inherited.filter_map(|entry| entry.path().metadata().ok());
+            !file.is_file() || inherited.any(|f| (f.dev(), f.ino()) == (file.dev(), file.ino()))
+        });
+        match is_stream {
+            true => File::options().append(true).open(path).map(Self::Stream),
+            false => Output::open(path).map(Self::File),
+        }
+    }
+
+    fn write(self, text: &[u8]) -> io::Result<()> {
+        match self {
+            Self::Stream(mut file) => file.write_all(text),
+            Self::File(output) => output.replace(text),
+        }
+    }
 }
 
 /// A private folder in which each process leaves one JSON file.

@@ -7,7 +7,7 @@ use std::sync::mpsc::{Sender, channel};
 
 use anyhow::{Context, Result};
 use maar_host::abi::MAAR_COMMAND_LOG_DRIVER;
-use maar_host::{Device, Plugin};
+use maar_host::{Device, Session};
 use serde_json::Value;
 
 use super::player::{Observer, Options, Player};
@@ -53,9 +53,16 @@ impl Scheduler {
         self.plugin.clone().unwrap_or_else(|| "null".into())
     }
 
+    fn settings(&self) -> Vec<(String, String)> {
+        [&[("deterministic".into(), "1".into())], &self.settings[..]].concat()
+    }
+
     /// Its plugin's name and version, as in `null 0.1.0`.
     pub(super) fn version(&self) -> Result<String> {
-        let plugin = Plugin::load(self.plugin())?;
+        // With the stream's settings, so that one copy of the plugin serves both.
+        let settings = self.settings();
+        let settings = Vec::from_iter(settings.iter().map(|(key, value)| (&key[..], &value[..])));
+        let plugin = Session::load(self.plugin(), &settings)?.plugin();
         // What follows a plus tells builds of one version apart.
         let version = plugin.build_id().split('+').next().unwrap_or_default();
         Ok(text::escaped(&format!("{} {version}", plugin.name())))
@@ -70,7 +77,7 @@ impl Scheduler {
         let side = Side {
             plugin: Some(self.plugin()),
             device: Some(self.device.unwrap_or(0)),
-            settings: [&[("deterministic".into(), "1".into())], &self.settings[..]].concat(),
+            settings: self.settings(),
         };
         let mut player = Player::new(&side, Options { unzeroed: true, ..Options::default() });
         let (sender, commands) = channel();

@@ -76,6 +76,8 @@ pub(crate) fn main(mut args: Args) -> Result<Verdict> {
             !is_same_file(timeline, &args.file),
             "--timeline names the trace itself. Choose another file."
         );
+        // A mistyped plugin must not cost the old timeline.
+        args.side.plugin.as_ref().map(maar_host::find_plugin).transpose()?;
         player.scope.start_timeline(timeline)?;
     }
     let result = match args.repeat {
@@ -133,7 +135,7 @@ fn print_notes(trace: &mut Trace, retry: bool) -> Result<()> {
             count(failed, "call")
         );
     }
-    if trace.is_unfinished() {
+    if trace.broke_off() {
         let place = last.map_or("before its first call".to_owned(), |step| {
             format!(
                 "{} {}",

@@ -222,7 +222,7 @@ impl Summary {
                 "The recording began in mid-run. The calls before {start} rebuild what was live."
             )?;
         }
-        if trace.is_unfinished() {
+        if trace.broke_off() {
             let place = self
                 .in_progress
                 .as_ref()

@@ -19,7 +19,8 @@ pub(super) struct Side {
 
 impl Side {
     pub(super) fn checks(&self) -> bool {
-        self.settings.iter().any(|(key, value)| key == "check" && value != "0")
+        let is_on = |value: &str| !value.is_empty() && settings::flag(value.as_ref()) != Ok(false);
+        self.settings.iter().any(|(key, value)| key == "check" && is_on(value))
     }
 }
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use maar_host::output::Output;
 use maar_host::trace::Reader;
 use similar::TextDiff;
 
@@ -104,13 +105,22 @@ fn is_trace(file: &Path) -> bool {
 fn is_snapshot(file: &Path) -> bool {
     file.extension().is_some_and(|extension| extension == EXTENSION)
         && file.is_file()
-        && std::fs::read(file).is_ok_and(|text| text.starts_with(HEADING.as_bytes()))
+        && read(file).is_ok_and(|text| text.starts_with(HEADING))
 }
 
 fn snapshot_of(trace: &Path) -> PathBuf {
     let mut name = trace.as_os_str().to_owned();
     name.push(format!(".{EXTENSION}"));
     name.into()
+}
+
+/// A snapshot's text as we wrote it, without what editors and Git add or change: a byte order mark,
+/// line ends, trailing spaces and blank lines.
+fn read(file: &Path) -> std::io::Result<String> {
+    let bytes = std::fs::read(file)?;
+    let text = encoding_rs::UTF_8.decode(&bytes).0;
+    let lines = text.split(['\n', '\r']).map(str::trim_end).filter(|line| !line.is_empty());
+    Ok(lines.flat_map(|line| [line, "\n"]).collect())
 }
 
 /// A stored snapshot, cut into its parts.
@@ -150,9 +160,8 @@ fn check(path: &Path, args: &Args, maker: &str) -> Result<bool> {
     })?;
 
     let file = snapshot_of(path);
-    let text = match std::fs::read(&file) {
-        // Git may have changed the line ends.
-        Ok(bytes) => Some(String::from_utf8_lossy(&bytes).replace("\r\n", "\n")),
+    let text = match read(&file) {
+        Ok(text) => Some(text),
         Err(error) if error.kind() == ErrorKind::NotFound => None,
         Err(error) => bail!("can't read {}: {error}", shown(&file)),
     };
@@ -161,7 +170,9 @@ fn check(path: &Path, args: &Args, maker: &str) -> Result<bool> {
     let same_maker = stored.as_ref().is_some_and(|stored| stored.maker == Some(maker));
     match stored {
         _ if args.update && !(same && same_maker) => {
-            std::fs::write(&file, format!("{HEADING}{VERSION}\n{MAKER}{maker}\n{now}"))
+            let text = format!("{HEADING}{VERSION}\n{MAKER}{maker}\n{now}");
+            Output::open(&file)
+                .and_then(|output| output.replace(text.as_bytes()))
                 .with_context(|| format!("can't write {}", shown(&file)))?;
             println!("wrote    {}", shown(&file));
         }

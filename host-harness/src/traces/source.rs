@@ -124,6 +124,11 @@ impl Trace {
         self.reader.is_unfinished()
     }
 
+    /// A trace that merely ends between calls, as a pool's workers leave theirs, lacks nothing.
+    pub(super) fn broke_off(&self) -> bool {
+        self.reader.broke_off()
+    }
+
     pub(super) fn file_bytes(&self) -> u64 {
         self.reader.progress().1
     }

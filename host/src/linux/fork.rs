@@ -18,12 +18,13 @@ extern "C" fn in_child() {
 }
 
 #[inline]
-pub(crate) fn is_stranded() -> bool {
+pub fn is_stranded() -> bool {
     STRANDED.load(Relaxed)
 }
 
+/// Fails in such a child.
 #[inline]
-pub(crate) fn check() -> Result<()> {
+pub fn check() -> Result<()> {
     if is_stranded() {
         return Err(Error::new(
             MAAR_INVALID_STATE,

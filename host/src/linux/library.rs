@@ -3,6 +3,7 @@
 //! `dlopen` gives back the old code for a path that it has seen, and a library that is overwritten
 //! in place crashes. A sealed memory file can't be changed by anyone, and leaves nothing behind.
 
+use super::files;
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use std::ffi::{CStr, CString, OsStr};
 use std::fs::{File, Permissions};
@@ -23,7 +24,7 @@ impl Stamp {
     }
 }
 
-/// A loaded library.
+/// A loaded library. It is the file itself only where `ulimit -f` allows no copy.
 pub(crate) struct PrivateCopy {
     pub(crate) library: Library,
     /// Kept open, because debuggers and profilers read symbols through it.
@@ -33,14 +34,29 @@ pub(crate) struct PrivateCopy {
 impl PrivateCopy {
     /// # Safety
     /// It runs the library's initializers.
-    pub(crate) unsafe fn load(name: &OsStr, bytes: &[u8]) -> Result<Self, String> {
-        let open = |path: &Path| {
+    pub(crate) unsafe fn load(original: &Path, bytes: &[u8]) -> Result<Self, String> {
+        let name = original.file_name().unwrap_or_default();
+        let open_with = |path: &Path, flags| {
             // SAFETY: the caller accepts that the initializers run.
-            unsafe { Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) }.map_err(|error| {
+            unsafe { Library::open(Some(path), RTLD_NOW | RTLD_LOCAL | flags) }.map_err(|error| {
                 let cause = std::error::Error::source(&error).unwrap_or(&error).to_string();
-                cause.replace(&format!("{}: ", path.display()), "")
+                explain(cause.replace(&format!("{}: ", path.display()), ""))
             })
         };
+        let open = |path: &Path| open_with(path, 0);
+        // The limit holds for memory files too.
+        if files::check_size_limit(bytes.len() as u64).is_err() {
+            let path = spelled_anew(original);
+            if open_with(&path, libc::RTLD_NOLOAD).is_ok() {
+                return Err(format!(
+                    "it is loaded already, and its {} bytes are more than `ulimit -f` allows a \
+                     second copy. Raise that limit.",
+                    bytes.len()
+                ));
+            }
+            tracing::warn!("`ulimit -f` allows no copy of {original:?}, so don't overwrite it");
+            return Ok(Self { library: open(&path)?, _file: None });
+        }
         if let Ok((file, path)) = memory_file(name, bytes) {
             return Ok(Self { library: open(&path)?, _file: Some(file) });
         }
@@ -72,16 +88,32 @@ fn memory_file(name: &OsStr, bytes: &[u8]) -> io::Result<(File, PathBuf)> {
         return Err(io::Error::last_os_error());
     }
 
-    // Not /proc/self, which a debugger would take for itself. A descriptor's number can come back
-    // while `dlopen` still knows its path, so each path is spelled in its own way.
+    // Not /proc/self, which a debugger would take for itself.
+    let process = std::fs::read_link("/proc/self")?;
+    let path = spelled_anew(format!("/proc/{}/fd/{descriptor}", process.display()).as_ref());
+    File::open(&path)?;
+    Ok((file, path))
+}
+
+/// A spelling of a path that `dlopen` has not seen, since the path may now lead to another file.
+fn spelled_anew(path: &Path) -> PathBuf {
     static LOADS: AtomicUsize = AtomicUsize::new(0);
     let count = LOADS.fetch_add(1, Relaxed);
-    let digits = (0..usize::BITS - count.leading_zeros()).map(|bit| ["/", "./"][count >> bit & 1]);
-    let process = std::fs::read_link("/proc/self")?;
-    let spelling: String = digits.collect();
-    let path = format!("/proc/{}/fd/{spelling}{descriptor}", process.display());
-    File::open(&path)?;
-    Ok((file, path.into()))
+    let mut spelling = path.parent().unwrap_or(path).as_os_str().to_owned();
+    spelling.push("/");
+    for bit in 0..usize::BITS - count.leading_zeros() {
+        spelling.push(["/", "./"][count >> bit & 1]);
+    }
+    spelling.push(path.file_name().unwrap_or_default());
+    spelling.into()
+}
+
+/// `dlopen` doesn't say why a mapping failed.
+fn explain(cause: String) -> String {
+    if !cause.contains("failed to map") && !cause.contains("cannot map") {
+        return cause;
+    }
+    format!("{cause}. Memory may be short (see `ulimit -v`), or running code from there forbidden.")
 }
 
 /// The folder of the library or program that this code is linked into.

@@ -3,6 +3,7 @@
 mod capture;
 mod control;
 mod described;
+mod json_list;
 mod kernel_times;
 mod names;
 mod profile;

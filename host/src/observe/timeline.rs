@@ -1,16 +1,15 @@
 //! Streams spans to a file in the Trace Event format, which Perfetto opens.
 
+use super::json_list::JsonList;
 use crate::abi::*;
 use crate::linux::threads;
 use crate::{Error, Result};
 use parking_lot::Mutex;
-use std::fmt::{Arguments, Display, Write};
-use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::fmt::{Arguments, Display};
 use std::path::{Path, PathBuf};
 
-/// Follows every write and is overwritten by the next, so the file is always whole JSON.
-const ENDING: &str = "\n]}\n";
+/// In characters. Even if all are escaped, an event then fits a page.
+const LONGEST_NAME: usize = 600;
 const BUFFER_BYTES: usize = 256 << 10;
 /// A device's track is a thread with a number above any that the kernel gives out.
 const FIRST_DEVICE_TRACK: u64 = 1 << 23;
@@ -22,10 +21,7 @@ pub(crate) struct Timeline {
 }
 
 struct Output {
-    file: File,
-    /// Where the ending begins.
-    written: u64,
-    pending: String,
+    events: JsonList,
     failure: Option<Error>,
 }
 
@@ -38,24 +34,25 @@ impl Display for Microseconds {
 }
 
 fn quoted(text: &str) -> serde_json::Value {
-    text.into()
+    text.char_indices().nth(LONGEST_NAME).map_or(text, |(end, _)| &text[..end]).into()
 }
 
 impl Timeline {
     pub(super) fn create(path: &Path) -> Result<Self> {
-        let file =
-            File::create(path).map_err(|cause| Error::io("write a timeline to", path, cause))?;
         let process = std::process::id();
         let program = std::env::current_exe().unwrap_or_default();
         let program = quoted(&program.file_name().unwrap_or_default().to_string_lossy());
-        let pending = format!(
+        let beginning = format!(
             "{{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n\
              {{\"pid\":{process},\"ph\":\"M\",\"name\":\"process_name\",\"args\":{{\"name\":{program}}}}}"
         );
-        let output = Mutex::new(Output { file, written: 0, pending, failure: None });
-        let timeline = Self { path: path.into(), process, output };
-        timeline.flush()?;
-        Ok(timeline)
+        let events = JsonList::create(path, &beginning)
+            .map_err(|cause| Error::io("write a timeline to", path, cause))?;
+        Ok(Self {
+            path: path.into(),
+            process,
+            output: Mutex::new(Output { events, failure: None }),
+        })
     }
 
     pub(super) fn path(&self) -> &Path {
@@ -97,9 +94,8 @@ impl Timeline {
 
     fn event(&self, track: u64, fields: Arguments) {
         let (mut output, process) = (self.output.lock(), self.process);
-        // Writing to a string can't fail.
-        let _ = write!(output.pending, ",\n{{\"pid\":{process},\"tid\":{track},{fields}}}");
-        if output.pending.len() >= BUFFER_BYTES {
+        let event = format_args!(r#"{{"pid":{process},"tid":{track},{fields}}}"#);
+        if output.events.push(event) >= BUFFER_BYTES {
             self.write(&mut output);
         }
     }
@@ -111,20 +107,12 @@ impl Timeline {
         output.failure.clone().map_or(Ok(()), Err)
     }
 
-    fn write(&self, Output { file, written, pending, failure }: &mut Output) {
+    fn write(&self, Output { events, failure }: &mut Output) {
         // In a forked child, the file is the parent's.
-        if !pending.is_empty() && failure.is_none() && self.process == std::process::id() {
-            pending.push_str(ENDING);
-            match file.write_all_at(pending.as_bytes(), *written) {
-                Ok(()) => *written += (pending.len() - ENDING.len()) as u64,
-                Err(cause) => {
-                    // The earlier events still fit, with their ending.
-                    let _ = file.set_len(*written + ENDING.len() as u64);
-                    let _ = file.write_all_at(ENDING.as_bytes(), *written);
-                    *failure = Some(Error::io("write a timeline to", &self.path, cause));
-                }
-            }
+        if failure.is_some() || self.process != std::process::id() {
+            events.discard();
+        } else if let Err(cause) = events.flush() {
+            *failure = Some(Error::io("write a timeline to", &self.path, cause));
         }
-        pending.clear();
     }
 }

@@ -2,10 +2,11 @@
 
 use super::Error;
 use super::format::*;
+use super::spill::Spill;
 use std::io::{Read, Seek, SeekFrom};
 
 /// How many decompressed segments are kept.
-const CACHED: usize = 128;
+const CACHED: usize = if cfg!(test) { 8 } else { 128 };
 /// How many chunks' offsets are kept.
 const INDEXED: usize = if cfg!(test) { 64 } else { 1 << 16 };
 
@@ -15,6 +16,7 @@ pub(super) struct Chunks<R> {
     zstd: zstd::bulk::Decompressor<'static>,
     /// Each segment has one place here, given by its number.
     cache: Vec<Option<Segment>>,
+    spill: Spill,
     /// The offset of every `stride`th chunk. The stride doubles when this is full.
     index: Vec<u64>,
     stride: u64,
@@ -23,6 +25,14 @@ pub(super) struct Chunks<R> {
     end: u64,
     /// The segments that follow the chunks, once those have run out in an unfinished trace.
     journal: Option<Vec<Segment>>,
+}
+
+/// How a read relates to those around it.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Access {
+    /// It and its neighbours use much of each segment.
+    Dense,
+    Scattered,
 }
 
 struct Segment {
@@ -37,6 +47,7 @@ impl<R: Read + Seek> Chunks<R> {
             source,
             zstd: zstd::bulk::Decompressor::new()?,
             cache: (0..CACHED).map(|_| None).collect(),
+            spill: Spill::default(),
             index: Vec::new(),
             stride: 1,
             checked: 0,
@@ -68,19 +79,35 @@ impl<R: Read + Seek> Chunks<R> {
         &mut self,
         position: u64,
         count: usize,
+        access: Access,
         out: &mut Vec<u8>,
     ) -> Result<(), Error> {
         out.clear();
         while out.len() < count {
             let at = position + out.len() as u64;
-            let segment = self.segment(at / SEGMENT_BYTES as u64)?;
-            let rest = segment.get(at as usize % SEGMENT_BYTES..).unwrap_or_default();
+            let (number, offset) = (at / SEGMENT_BYTES as u64, at as usize % SEGMENT_BYTES);
+            if access == Access::Scattered && number < self.checked && !self.is_cached(number) {
+                let wanted = (count - out.len()).min(SEGMENT_BYTES - offset);
+                if self.spill.read(number, offset as u64, wanted, out) {
+                    continue;
+                }
+                self.segment(number)?;
+                if let Some(segment) = &self.cache[number as usize % CACHED] {
+                    self.spill.missed(number, &segment.bytes);
+                }
+            }
+            let segment = self.segment(number)?;
+            let rest = segment.get(offset..).unwrap_or_default();
             out.extend_from_slice(&rest[..rest.len().min(count - out.len())]);
             if segment.len() < SEGMENT_BYTES {
                 break;
             }
         }
         Ok(())
+    }
+
+    fn is_cached(&self, number: u64) -> bool {
+        self.cache[number as usize % CACHED].as_ref().is_some_and(|kept| kept.number == number)
     }
 
     /// The last segment is shorter than the others, if need be empty.
@@ -93,7 +120,7 @@ impl<R: Read + Seek> Chunks<R> {
             return Ok(found.map_or(&[], |segment| &segment.bytes));
         }
         let place = number as usize % CACHED;
-        if self.cache[place].as_ref().is_none_or(|segment| segment.number != number) {
+        if !self.is_cached(number) {
             let mut offset = self.index[(number / self.stride) as usize];
             for _ in 0..number % self.stride {
                 offset +=
@@ -189,7 +216,7 @@ mod tests {
     #[test]
     fn early_segments_are_found_after_the_index_was_thinned() {
         let mut file = header(&[0; SLOTS]);
-        let count = 3 * CACHED as u64;
+        let count = 6 * INDEXED as u64;
         for number in 0..count {
             let chunk =
                 zstd::bulk::compress(&vec![(number % 251) as u8; SEGMENT_BYTES], 1).unwrap();

@@ -5,8 +5,10 @@
 //! move on before those reach them, so finishing only has to cut them off.
 
 use super::Error;
+use super::compressor::Compressor;
 use super::format::*;
-use super::mapping::{self, ALIGNMENT, Lock, Mapping, Process};
+use super::mapping::{Mapping, Process};
+use crate::linux::files::{self, ALIGNMENT, Lock};
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -19,6 +21,11 @@ const SLOT_BYTES: usize = STAMP_BYTES + SEGMENT_BYTES;
 const REACH: u64 = (SLOTS * (PREFIX_BYTES + MAX_CHUNK_BYTES)) as u64;
 /// More than all slots take, so that the file's end doesn't run away from the chunks.
 const HEADROOM: u64 = 2 << 20;
+/// A long trace gets more, because new slots cost more than the chunks that displace them.
+const MOST_HEADROOM: u64 = 32 << 20;
+/// The most that a file takes with its first slots.
+const FIRST_BYTES: u64 =
+    REACH + HEADROOM + SLOTS as u64 * (SLOT_BYTES as u64 + ALIGNMENT) + ALIGNMENT;
 
 pub(super) struct Journal {
     process: Process,
@@ -46,8 +53,10 @@ impl Journal {
             return Err(Error::NoFile);
         }
         // Emptying a file that another recording has mapped would crash that process.
-        let lock = Lock::take(file.try_clone()?).ok_or(Error::Busy)?;
-        let zstd = zstd::bulk::Compressor::new(1)?;
+        let lock = Lock::take(&file)?.ok_or(Error::Busy)?;
+        // What the file holds now stays, unless the recording can start.
+        files::check_room(&file, FIRST_BYTES)?;
+        let zstd = Compressor::new()?;
         let mut store =
             Store { file, zstd, end: HEADER_BYTES as u64, slots: [0; SLOTS], chunks: 0 };
         store.file.set_len(0)?;
@@ -126,7 +135,7 @@ impl Drop for Journal {
 /// The file, as the compressor's thread sees it.
 struct Store {
     file: File,
-    zstd: zstd::bulk::Compressor<'static>,
+    zstd: Compressor,
     /// Where the next chunk goes.
     end: u64,
     slots: SlotOffsets,
@@ -139,7 +148,7 @@ impl Store {
         let mut compressed = Vec::with_capacity(MAX_CHUNK_BYTES);
         for mut slot in full {
             let segment = &slot.memory.bytes()[STAMP_BYTES..][..slot.used];
-            self.zstd.compress_to_buffer(segment, &mut compressed)?;
+            self.zstd.compress(segment, &mut compressed)?;
             let checksum = chunk_checksum(self.chunks, &compressed);
             self.put(&compressed, self.end + PREFIX_BYTES as u64)?;
             self.put(&prefix(compressed.len(), checksum), self.end)?;
@@ -161,7 +170,8 @@ impl Store {
             Some(memory) if self.slots[index] >= self.end + REACH => memory,
             _ => {
                 let last = self.slots.iter().fold(0, |last, &offset| offset.max(last));
-                let offset = (self.end + REACH + HEADROOM).max(last + SLOT_BYTES as u64);
+                let headroom = (self.end / 8).clamp(HEADROOM, MOST_HEADROOM);
+                let offset = (self.end + REACH + headroom).max(last + SLOT_BYTES as u64);
                 self.slots[index] = offset.next_multiple_of(ALIGNMENT);
                 let memory = Mapping::new(&self.file, self.slots[index], SLOT_BYTES)?;
                 self.put(&header(&self.slots), 0)?;
@@ -176,7 +186,7 @@ impl Store {
     }
 
     fn put(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        mapping::check_size_limit(offset + bytes.len() as u64)?;
+        files::check_size_limit(offset + bytes.len() as u64)?;
         self.file.write_all_at(bytes, offset)
     }
 }

@@ -1,12 +1,10 @@
-//! What the journal needs of Linux: shared file mappings, locks and notice of a fork.
+//! What the journal needs of Linux: shared file mappings, and notice of a fork.
 
+use crate::linux::files::check_size_limit;
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-
-/// Mappings start at multiples of this, the largest page size in use.
-pub(super) const ALIGNMENT: u64 = 64 << 10;
 
 /// Part of a file as memory. What is stored in it outlives the process without a system call.
 pub(super) struct Mapping {
@@ -53,35 +51,6 @@ impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: the range is the mapping, and no borrow of it is left.
         unsafe { libc::munmap(self.start.cast(), self.bytes) };
-    }
-}
-
-/// Refuses to grow a file past `ulimit -f`, which would raise SIGXFSZ and end the process.
-pub(super) fn check_size_limit(end: u64) -> io::Result<()> {
-    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
-    // SAFETY: `limit` is writable.
-    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
-    if end > limit.rlim_cur { Err(io::Error::from_raw_os_error(libc::EFBIG)) } else { Ok(()) }
-}
-
-/// A file's exclusive lock.
-pub(super) struct Lock(File);
-
-impl Lock {
-    /// Fails if another holds it. A file system without locks counts as free.
-    pub(super) fn take(file: File) -> Option<Self> {
-        // SAFETY: takes only numbers.
-        let status = unsafe { libc::flock(file.as_raw_fd(), libc::LOCK_EX | libc::LOCK_NB) };
-        let held = status != 0 && io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock;
-        (!held).then(|| Self(file))
-    }
-}
-
-impl Drop for Lock {
-    fn drop(&mut self) {
-        // Closing the file is not enough while a forked child has it open.
-        // SAFETY: takes only numbers.
-        unsafe { libc::flock(self.0.as_raw_fd(), libc::LOCK_UN) };
     }
 }
 

@@ -5,10 +5,12 @@
 
 mod call;
 mod chunks;
+mod compressor;
 mod format;
 mod journal;
 mod mapping;
 mod reader;
+mod spill;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -42,7 +44,7 @@ pub enum Error {
     Damaged(String),
     #[error("{what} takes {bytes} bytes; a trace allows {limit}")]
     TooLarge { what: &'static str, bytes: u64, limit: u64 },
-    #[error("another recording is writing to the file")]
+    #[error("another run is writing it. Choose another file.")]
     Busy,
     #[error("the recording belongs to the process that this one was forked from")]
     Forked,

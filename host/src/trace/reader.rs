@@ -1,6 +1,6 @@
 //! Turns records back into calls. It trusts nothing in the file.
 
-use super::chunks::Chunks;
+use super::chunks::{Access, Chunks};
 use super::format::*;
 use super::{Call, Error, Outcome};
 use maar_plugin_abi::MAAR_OK;
@@ -59,6 +59,8 @@ pub struct Reader<R = File> {
     /// Where the next record starts, or `None` at the end.
     position: Option<u64>,
     calls: u64,
+    /// Whether the stream has been seen to end in the middle of a call or a record.
+    torn: bool,
 }
 
 impl Reader {
@@ -74,7 +76,7 @@ impl Reader {
 impl<R: Read + Seek> Reader<R> {
     pub fn new(source: R) -> Result<Self, Error> {
         let (chunks, checksum) = (Chunks::new(source)?, crc32fast::Hasher::new());
-        Ok(Self { chunks, record: Vec::new(), checksum, position: Some(0), calls: 0 })
+        Ok(Self { chunks, record: Vec::new(), checksum, position: Some(0), calls: 0, torn: false })
     }
 
     /// Goes back to the first call.
@@ -82,9 +84,15 @@ impl<R: Read + Seek> Reader<R> {
         (self.position, self.calls) = (Some(0), 0);
     }
 
-    /// Whether the recording broke off, by a crash or a full disk. Ask after the last call.
+    /// Whether the recording was never stopped, as when its process was killed or left by `_exit`.
+    /// Ask after the last call.
     pub fn is_unfinished(&self) -> bool {
         self.chunks.is_unfinished()
+    }
+
+    /// Whether it also ended in mid-call, as by a crash in the driver or a full disk.
+    pub fn broke_off(&self) -> bool {
+        self.is_unfinished() && self.torn
     }
 
     /// How many of the file's bytes have been read, and how many it has.
@@ -99,7 +107,9 @@ impl<R: Read + Seek> Reader<R> {
         while at < end {
             let (position, start) = (blob.pieces[(at / PIECE) as usize], at - at % PIECE);
             let length = (blob.bytes - start).min(PIECE);
-            if self.read_record(position)? != Some(tag::PIECE) || self.body().len() as u64 != length
+            let access = if length < PIECE / 2 { Access::Scattered } else { Access::Dense };
+            if self.read_record(position, access)? != Some(tag::PIECE)
+                || self.body().len() as u64 != length
             {
                 return Err(damaged(position, "is not the piece of data that a later one repeats"));
             }
@@ -113,7 +123,7 @@ impl<R: Read + Seek> Reader<R> {
     /// Reads from `position` up to the next call, or to the end of its outcome.
     fn read_entry(&mut self, mut position: u64) -> Result<Option<Entry>, Error> {
         let mut entry: Option<Entry> = None;
-        while let Some(tag) = self.read_record(position)? {
+        while let Some(tag) = self.read_record(position, Access::Dense)? {
             let next = position + (PREFIX_BYTES + self.record.len()) as u64;
             match (tag, &mut entry) {
                 (tag::CALL, None) => {
@@ -152,6 +162,7 @@ impl<R: Read + Seek> Reader<R> {
             }
             position = next;
         }
+        self.torn |= self.position.is_none() && entry.is_some();
         Ok(entry)
     }
 
@@ -172,9 +183,12 @@ impl<R: Read + Seek> Reader<R> {
     }
 
     /// Reads and checks a record, and gives its tag, or `None` where the stream ends.
-    fn read_record(&mut self, position: u64) -> Result<Option<u8>, Error> {
-        self.chunks.read(position, PREFIX_BYTES, &mut self.record)?;
+    fn read_record(&mut self, position: u64, access: Access) -> Result<Option<u8>, Error> {
+        self.chunks.read(position, PREFIX_BYTES, access, &mut self.record)?;
+        // A recorder that can go on always has a slot with zeros at the end of its stream.
+        let is_blank = !self.record.is_empty() && self.record.iter().all(|&byte| byte == 0);
         if self.record.is_empty() {
+            self.torn = true;
             return Ok(None);
         }
         let mut end = position + PREFIX_BYTES as u64;
@@ -182,7 +196,7 @@ impl<R: Read + Seek> Reader<R> {
         if self.record.len() == PREFIX_BYTES {
             let (length, expected) = parse_prefix(&self.record);
             if (1..=MAX_RECORD_BYTES).contains(&length) {
-                self.chunks.read(end, length, &mut self.record)?;
+                self.chunks.read(end, length, access, &mut self.record)?;
                 end += length as u64;
                 let mut checksum = self.checksum.clone();
                 checksum.update(&self.record);
@@ -196,6 +210,7 @@ impl<R: Read + Seek> Reader<R> {
                 ));
             }
         }
+        self.torn |= !is_blank;
         if self.chunks.reaches_journal(end) { Ok(None) } else { Err(damaged(position, &problem)) }
     }
 

@@ -184,6 +184,75 @@ fn data_of_any_size_comes_back_and_is_stored_once() {
     assert!(part == blobs[6][100_000..400_000]);
 }
 
+/// Counts the bytes that are read from a file.
+struct Counted<'a>(Cursor<Vec<u8>>, &'a std::cell::Cell<usize>);
+
+impl std::io::Read for Counted<'_> {
+    fn read(&mut self, out: &mut [u8]) -> std::io::Result<usize> {
+        self.0.read(out).inspect(|count| self.1.set(self.1.get() + count))
+    }
+}
+
+impl std::io::Seek for Counted<'_> {
+    fn seek(&mut self, to: std::io::SeekFrom) -> std::io::Result<u64> {
+        self.0.seek(to)
+    }
+}
+
+#[test]
+fn small_pieces_repeated_in_another_order_cost_three_readings_of_the_file() {
+    const TILES: u64 = 3000;
+    let (_folder, path) = scratch();
+    let order = || (0..TILES).chain((0..TILES).map(|i| i * 1009 % TILES));
+    let mut writer = Writer::create(&path).unwrap();
+    order().for_each(|tile| upload(&mut writer, &noise(tile, 3000)).unwrap());
+    writer.finish().unwrap();
+    let (file, read) = (std::fs::read(&path).unwrap(), std::cell::Cell::new(0));
+    let size = file.len();
+    assert!(size < 3100 * TILES as usize);
+    let mut reader = Reader::new(Counted(Cursor::new(file), &read)).unwrap();
+    for tile in order() {
+        let (entry, mut data) = (reader.next().unwrap().unwrap(), Vec::new());
+        reader.load(&entry.data, 0..u64::MAX, &mut data).unwrap();
+        assert!(data == noise(tile, 3000));
+    }
+    assert!(read.get() < 4 * size, "{} of {size}", read.get());
+}
+
+#[test]
+fn data_that_shrinks_well_is_compressed_again_after_some_that_does_not() {
+    let (_folder, path) = scratch();
+    let (photo, mut writer) = (noise(0, 1 << 20), Writer::create(&path).unwrap());
+    let mask: Vec<u8> = noise(1, 24 << 20).iter().map(|byte| byte & 1).collect();
+    upload(&mut writer, &photo).unwrap();
+    upload(&mut writer, &mask).unwrap();
+    writer.finish().unwrap();
+    assert!(path.metadata().unwrap().len() < 14 << 20);
+    assert!(contents(&path) == (vec![photo, mask], false));
+}
+
+#[test]
+fn only_a_trace_that_ends_in_mid_call_broke_off() {
+    let (_folder, path) = scratch();
+    let broke_off = |file: Vec<u8>| {
+        let mut reader = Reader::new(Cursor::new(file)).unwrap();
+        reader.by_ref().for_each(|entry| drop(entry.unwrap()));
+        assert!(reader.is_unfinished());
+        reader.broke_off()
+    };
+    let mut writer = Writer::create(&path).unwrap();
+    assert!(!broke_off(std::fs::read(&path).unwrap()));
+    upload(&mut writer, b"data").unwrap();
+    assert!(!broke_off(std::fs::read(&path).unwrap()));
+    writer.call(1, &launch(u32::from_le_bytes(*b"last"))).unwrap();
+    let mut file = std::fs::read(&path).unwrap();
+    assert!(broke_off(file.clone()));
+    let slot = u64_at(&file, 16) as usize;
+    let at = file[slot..].windows(4).position(|bytes| bytes == b"last").unwrap();
+    file[slot + at..][..100].fill(0);
+    assert!(broke_off(file));
+}
+
 #[test]
 fn a_stream_that_ends_with_a_segment_is_whole() {
     let (_folder, path) = scratch();
@@ -301,6 +370,8 @@ fn a_file_that_cant_grow_stops_the_writer_and_still_opens() {
     assert_eq!(status, 0);
     let (found, unfinished) = contents(&path);
     assert!(unfinished && found.len() > 10 && found[10] == noise(10, 100_000));
+    let mut reader = Reader::open(&path).unwrap();
+    assert!(reader.by_ref().count() > 10 && reader.broke_off());
 }
 
 #[test]

@@ -7,7 +7,9 @@ use maar_plugin_abi::Region;
 use serde::Serialize;
 use std::collections::HashMap;
 use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
+use twox_hash::XxHash3_128;
 
 /// At least this many of the latest distinct pieces are remembered, and at most twice as many.
 const REMEMBERED_PIECES: usize = 100_000;
@@ -28,7 +30,9 @@ pub struct Writer {
     partial: Vec<u8>,
     data_bytes: u64,
     /// Where pieces are in the stream. The newer map replaces the older when it is full.
-    pieces: [HashMap<blake3::Hash, u64>; 2],
+    pieces: [HashMap<u128, u64>; 2],
+    /// Random, so that no data can be made to collide with other data.
+    seed: u64,
     calls: u64,
 }
 
@@ -48,6 +52,7 @@ impl Writer {
             partial: Vec::new(),
             data_bytes: 0,
             pieces: Default::default(),
+            seed: RandomState::new().hash_one(()),
             calls: 0,
         })
     }
@@ -153,7 +158,7 @@ impl Writer {
 
     fn piece(&mut self, bytes: &[u8]) -> Result<(), Error> {
         if bytes.len() >= SHORTEST_SHARED {
-            let hash = blake3::hash(bytes);
+            let hash = XxHash3_128::oneshot_with_seed(self.seed, bytes);
             let earlier = self.pieces.iter().find_map(|pieces| pieces.get(&hash)).copied();
             if self.pieces[0].len() == REMEMBERED_PIECES {
                 self.pieces.swap(0, 1);
@@ -164,24 +169,21 @@ impl Writer {
                 return self.encode(tag::REPEAT, &(position, bytes.len() as u32));
             }
         }
-        self.begin(tag::PIECE);
-        self.record.extend_from_slice(bytes);
-        self.end()
+        // It goes straight to the journal, since a copy to `record` would cost as much again.
+        let mut checksum = self.checksum.clone();
+        checksum.update(&[tag::PIECE]);
+        checksum.update(bytes);
+        let mut head = [tag::PIECE; PREFIX_BYTES + 1];
+        head[..PREFIX_BYTES].copy_from_slice(&prefix(1 + bytes.len(), checksum.finalize()));
+        self.journal.append(&head)?;
+        self.journal.append(bytes)
     }
 
     fn encode(&mut self, tag: u8, value: &impl Serialize) -> Result<(), Error> {
-        self.begin(tag);
-        postcard::to_io(value, &mut self.record).map_err(std::io::Error::other)?;
-        self.end()
-    }
-
-    fn begin(&mut self, tag: u8) {
         self.record.clear();
         self.record.extend_from_slice(&[0; PREFIX_BYTES]);
         self.record.push(tag);
-    }
-
-    fn end(&mut self) -> Result<(), Error> {
+        postcard::to_io(value, &mut self.record).map_err(std::io::Error::other)?;
         let length = self.record.len() - PREFIX_BYTES;
         self.check("a call", length as u64, MAX_RECORD_BYTES as u64)?;
         // A copy, because making a hasher looks for CPU features each time.

@@ -5,7 +5,7 @@ use super::{Device, Locked};
 use crate::command::Cause;
 use crate::schedule::Goal;
 use crate::sync::thread::{self, JoinHandle, Thread};
-use crate::{Backend, Error, Result};
+use crate::{Backend, Error, Result, rlimit};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -80,8 +80,9 @@ impl Timer {
                 shared.note_panic();
             }
         });
-        let thread =
-            thread.map_err(|e| Error::OutOfMemory(format!("can't start a thread: {e}")))?;
+        let thread = thread.map_err(|e| {
+            Error::OutOfMemory(format!("can't start a thread: {e}{}", rlimit::remark()))
+        })?;
         // A device on which waits don't spin runs on the CPU, and needs the cores itself. Callers
         // of an ordered one flush after most calls, and would only wait for the thread.
         let (cores, description) = (std::thread::available_parallelism(), device.description());

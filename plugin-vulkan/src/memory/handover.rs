@@ -93,7 +93,8 @@ fn allocate(
     let info = info.push_next(&mut flags);
     // SAFETY: the type is one that an external buffer allows, and `origin_of` checked an import.
     let memory = gpu.create_object("vkAllocateMemory", |device, callbacks| unsafe {
-        device.allocate_memory(&info, callbacks)
+        // Lavapipe's is a memory file.
+        maar_plugin_core::rlimit::without_size_signal(|| device.allocate_memory(&info, callbacks))
     })?;
     // It is the driver's now.
     _ = fd.map(IntoRawFd::into_raw_fd);

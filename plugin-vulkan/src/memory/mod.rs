@@ -10,10 +10,11 @@ use gpu_allocator::vulkan::{
 use gpu_allocator::{AllocationError, AllocationSizes, MemoryLocation};
 pub(crate) use handover::pass_ownership;
 use handover::{Export, Origin};
-use maar_plugin_core::{Error, Mapping, MemoryKind, Place, Result};
+use maar_plugin_core::{Error, Mapping, MemoryKind, Place, Result, rlimit};
 use parking_lot::Mutex;
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// The allocator's smallest block. Slabs are larger, so each is freed as soon as the core lets go.
 const BLOCK_BYTES: u64 = 4 << 20;
@@ -170,14 +171,26 @@ impl Heaps {
             linear: true,
             allocation_scheme: AllocationScheme::GpuAllocatorManaged,
         };
-        let allocation = self.gpu.call("vkAllocateMemory", |_| {
-            self.allocator.lock().allocate(&desc).map_err(|error| match error {
-                AllocationError::OutOfMemory => vk::Result::ERROR_OUT_OF_DEVICE_MEMORY,
-                AllocationError::FailedToMap(_) => vk::Result::ERROR_OUT_OF_HOST_MEMORY,
-                _ => vk::Result::ERROR_UNKNOWN,
+        let allocate = || {
+            self.gpu.call("vkAllocateMemory", |_| {
+                self.allocator.lock().allocate(&desc).map_err(|error| match error {
+                    AllocationError::OutOfMemory => vk::Result::ERROR_OUT_OF_DEVICE_MEMORY,
+                    AllocationError::FailedToMap(_) => vk::Result::ERROR_OUT_OF_HOST_MEMORY,
+                    _ => vk::Result::ERROR_UNKNOWN,
+                })
             })
-        })?;
-        Ok(Lease { allocation, type_index, heaps: Arc::clone(self) })
+        };
+        let (allocation, hit_limit) = rlimit::catch_size_signal(allocate);
+        let lease =
+            allocation.map(|allocation| Lease { allocation, type_index, heaps: Arc::clone(self) });
+        // Newer lavapipe overlooks that its memory file didn't grow, now and in later allocations.
+        static HIT_LIMIT: AtomicBool = AtomicBool::new(false);
+        if HIT_LIMIT.fetch_or(hit_limit, Relaxed) || hit_limit {
+            let advice = "the driver keeps its memory in a file, which `ulimit -f` stops from \
+                          growing. Raise that limit";
+            return Err(Error::OutOfMemory(advice.into()));
+        }
+        lease
     }
 
     /// # Safety

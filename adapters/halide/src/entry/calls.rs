@@ -25,6 +25,17 @@ pub(crate) unsafe fn buffer<'a>(pointer: Buffer) -> Result<&'a mut HalideBuffer>
     }
 }
 
+/// As [`buffer`], for one that is being freed. A forked child only forgets its device side.
+#[inline]
+unsafe fn ending<'a>(pointer: Buffer) -> Result<&'a mut HalideBuffer> {
+    // SAFETY: the caller passes null or a buffer that no other thread changes.
+    let buffer = unsafe { buffer(pointer) }?;
+    if maar_host::is_forked() {
+        buffer.clear_device();
+    }
+    Ok(buffer)
+}
+
 /// Defines a function that runs a method of `HalideCall` on one buffer.
 macro_rules! on_buffer {
     ($($name:ident($($extra:ident: $kind:ty)?) = $method:ident, $code:ident;)*) => {$(
@@ -42,24 +53,34 @@ on_buffer! {
     upload() = upload, CopyToDevice;
     download() = download, CopyToHost;
     wrap(handle: u64) = wrap, Wrap;
-    detach() = detach, Detach;
+}
+
+/// Halide's destructors assert that this succeeds.
+pub(crate) unsafe fn detach(call: HalideCall, pointer: Buffer) -> c_int {
+    // SAFETY: the pointers are null, or as Halide's headers ask.
+    unsafe {
+        if maar_host::is_forked() {
+            return free(call, pointer);
+        }
+        call.serve(Code::Detach, || call.detach(buffer(pointer)?))
+    }
 }
 
 /// Halide's destructors assert that this succeeds.
 #[inline]
 pub(crate) unsafe fn free(call: HalideCall, pointer: Buffer) -> c_int {
     // SAFETY: the pointers are null, or as Halide's headers ask.
-    call.serve_quietly("freeing a buffer", || call.free(unsafe { buffer(pointer) }?))
+    call.serve_quietly("freeing a buffer", || call.free(unsafe { ending(pointer) }?))
 }
 
 pub(crate) unsafe fn release_crop(call: HalideCall, pointer: Buffer) -> c_int {
     // SAFETY: the pointers are null, or as Halide's headers ask.
-    call.serve_quietly("releasing a crop", || call.api().let_go(&call, unsafe { buffer(pointer) }?))
+    call.serve_quietly("releasing a crop", || call.api().let_go(&call, unsafe { ending(pointer) }?))
 }
 
 pub(crate) unsafe fn free_both(call: HalideCall, pointer: Buffer) -> c_int {
     // SAFETY: the pointers are null, or as Halide's headers ask.
-    call.serve_quietly("freeing a buffer", || call.free_with_host(unsafe { buffer(pointer) }?))
+    call.serve_quietly("freeing a buffer", || call.free_with_host(unsafe { ending(pointer) }?))
 }
 
 /// The `profile` target passes no buffer.
@@ -73,7 +94,7 @@ pub(crate) unsafe fn sync(call: HalideCall, pointer: Buffer) -> c_int {
 }
 
 pub(crate) unsafe fn release(call: HalideCall) -> c_int {
-    call.serve(Code::Generic, || call.release_devices())
+    if maar_host::is_forked() { 0 } else { call.serve(Code::Generic, || call.release_devices()) }
 }
 
 pub(crate) unsafe fn trim(call: HalideCall) -> c_int {
@@ -174,6 +195,10 @@ pub(super) mod outer {
     }
 
     pub(crate) unsafe fn copy_to_host(call: HalideCall, pointer: Buffer) -> c_int {
+        // SAFETY: the pointers are null, or as Halide's headers ask.
+        if maar_host::is_forked() && unsafe { buffer(pointer) }.is_ok_and(|b| !b.device_dirty()) {
+            return 0;
+        }
         call.serve(Code::CopyToHost, || {
             let _lock = lock(pointer);
             // SAFETY: the pointers are null, or as Halide's headers ask.

@@ -210,7 +210,8 @@ impl HalideCall {
     /// Runs `body`, and turns its failure into a Halide error and `code`.
     #[inline]
     pub(crate) fn serve(&self, code: Code, body: impl FnOnce() -> Result<()>) -> c_int {
-        match maar_host::catch(body) {
+        // A forked child may have inherited held locks, so it must reach none.
+        match maar_host::check_fork().and_then(|()| maar_host::catch(body)) {
             Ok(()) => 0,
             Err(error) => {
                 self.report(&error);

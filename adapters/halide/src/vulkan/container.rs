@@ -5,19 +5,15 @@
 
 use crate::abi::error::{Result, Within, bail, invalid};
 use crate::services::module::{Constant, Kernel, Module, readable_name};
-use crate::services::settings::environment;
 use maar_kernels::halide::repair;
 use maar_plugin_abi::MAAR_FORMAT_SPIRV;
+use maar_plugin_abi::settings;
 
 /// Far more than any device binds. It keeps a damaged count from becoming an allocation.
 const MOST_BUFFERS: u32 = 1 << 16;
 
 pub(crate) fn parse(source: &[u8]) -> Result<Module> {
-    let strict_float = match environment("MAAR_STRICT_FLOAT").as_deref() {
-        None | Some("0") => false,
-        Some("1") => true,
-        Some(other) => bail!("MAAR_STRICT_FLOAT is {other:?}; use 1 or 0"),
-    };
+    let strict_float = settings::read("strict_float", settings::flag)? == Some(true);
     parse_kernels(source, strict_float)
         .map_err(|error| error.within("a pipeline's Vulkan kernels are malformed"))
 }

@@ -77,6 +77,9 @@ pub(crate) fn main(args: Args) -> Result<Verdict> {
     let scratch = tempfile::Builder::new().prefix(".maar-shrink").tempdir_in(folder);
     let scratch = scratch.with_context(|| format!("can't write to {}", shown(folder)))?;
 
+    let _reservation = maar_host::output::Reservation::new(&args.output)
+        .with_context(|| format!("can't write {}", shown(&args.output)))?;
+
     let bar = text::progress("Shrinking", calls);
     bar.enable_steady_tick(Duration::from_millis(200));
     let (start, limit) =

@@ -1,0 +1,63 @@
+//! Keeps decompressed segments in a temporary file, for small pieces that are repeated out of order.
+//!
+//! Each such piece would cost its whole segment, once they are too many for the cache. The file
+//! only saves time, so any failure is a miss.
+
+use super::format::SEGMENT_BYTES;
+use crate::linux::files;
+use std::collections::HashMap;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+/// It starts afresh beyond this many segments, which are 2 GiB.
+const MOST_SEGMENTS: usize = 8192;
+
+#[derive(Default)]
+pub(super) struct Spill {
+    file: Option<File>,
+    end: u64,
+    /// The segments that were missed, and the place in the file of those that were missed again.
+    places: HashMap<u64, Option<u64>>,
+    failed: bool,
+}
+
+impl Spill {
+    /// Appends `count` bytes of a segment to `out`, if it has them.
+    pub(super) fn read(&self, number: u64, offset: u64, count: usize, out: &mut Vec<u8>) -> bool {
+        let (Some(file), Some(&Some(place))) = (&self.file, self.places.get(&number)) else {
+            return false;
+        };
+        let start = out.len();
+        out.resize(start + count, 0);
+        let read = file.read_exact_at(&mut out[start..], place + offset);
+        read.inspect_err(|_| out.truncate(start)).is_ok()
+    }
+
+    /// Notes that a segment had to be decompressed. Pieces that come in order miss each only once.
+    pub(super) fn missed(&mut self, number: u64, segment: &[u8]) {
+        if self.failed || segment.len() < SEGMENT_BYTES {
+            return;
+        }
+        if self.places.len() == MOST_SEGMENTS {
+            *self = Self::default();
+        }
+        if self.places.insert(number, None).is_some() {
+            match self.append(segment) {
+                Ok(place) => _ = self.places.insert(number, Some(place)),
+                Err(error) => {
+                    tracing::warn!("repeated data is slow to read, for want of a file: {error}");
+                    self.failed = true;
+                }
+            }
+        }
+    }
+
+    fn append(&mut self, segment: &[u8]) -> std::io::Result<u64> {
+        let (place, end) = (self.end, self.end + segment.len() as u64);
+        files::check_size_limit(end)?;
+        let file = self.file.take().map_or_else(tempfile::tempfile, Ok)?;
+        self.file.insert(file).write_all_at(segment, place)?;
+        self.end = end;
+        Ok(place)
+    }
+}
