@@ -42,7 +42,7 @@ impl std::fmt::Display for Room {
     }
 }
 
-/// Refuses a step of the driver's that would crash with less memory than this.
+/// Refuses a step of the driver's that would crash with less address space than this.
 pub fn require_memory(mebibytes: u64, step: &str) -> Result<()> {
     match Room::now().filter(|room| room.free < mebibytes * MIB) {
         Some(room) => Err(Error::OutOfMemory(format!(
@@ -50,6 +50,16 @@ pub fn require_memory(mebibytes: u64, step: &str) -> Result<()> {
              that limit."
         ))),
         None => Ok(()),
+    }
+}
+
+/// Call this before a driver starts its threads. glibc reserves 64 MiB for each thread's heap for as
+/// long as it can, so under any tight limit it would leave the driver next to nothing.
+pub fn share_heaps_if_tight() {
+    if let Some(room) = Room::now().filter(|room| room.option == "-v" && room.free < AMPLE_BYTES) {
+        tracing::info!("{room}, so new threads share the heaps that there are");
+        // SAFETY: takes only numbers.
+        unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
     }
 }
 

@@ -7,7 +7,7 @@ use std::ffi::{CStr, CString};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-/// Lavapipe crashes if its threads and first buffers find less than about half of this.
+/// About what lavapipe's threads and a first slab take. With less, it may crash.
 const MEBIBYTES_TO_START: u64 = 96;
 
 const HOW_TO_GET_A_DRIVER: &str = "Install your GPU's Vulkan driver, or Mesa's (on Debian: apt \
@@ -28,6 +28,7 @@ pub(crate) struct Instance {
 
 impl Instance {
     pub(crate) fn create(settings: &Settings) -> Result<Self> {
+        rlimit::share_heaps_if_tight();
         let entry = load(settings)?;
         // SAFETY: these only list what the loader has.
         let (version, known_layers) = unsafe {

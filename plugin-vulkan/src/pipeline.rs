@@ -163,7 +163,7 @@ fn build(
     layout: vk::PipelineLayout,
 ) -> Result<Owned<vk::Pipeline>> {
     gpu.faults.compile(entry)?;
-    rlimit::require_memory(32, "compile a kernel")?;
+    rlimit::require_memory(16, "compile a kernel")?;
     let info = vk::ShaderModuleCreateInfo::default().code(words);
     // SAFETY: the core checked the code, and that the device has what it needs.
     let module = gpu.create_object("vkCreateShaderModule", |device, callbacks| unsafe {

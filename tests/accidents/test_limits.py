@@ -70,12 +70,13 @@ def test_a_lack_of_address_space_is_named_and_the_next_call_works(maar, step, ro
     assert result.stats["dispatches"] == 1
 
 
-def test_a_driver_that_loads_and_has_no_room_to_start_is_stopped_before_it_crashes(maar, app):
-    def run(mebibytes):
-        limited = ["prlimit", f"--as={mebibytes * MIB}", app, "vulkan", 1]
-        return maar.command(*limited, env={"VK_INSTANCE_LAYERS": None}, status=1).stderr
-
-    messages = map(run, range(100, 1000, 25))
-    first = next(text for text in messages if "no usable Vulkan driver" not in text)
-    assert "memory" in first and "ulimit -v" in first
-    assert "needs 96 MiB to start" in run(100) + first + next(messages)
+def test_under_any_limit_on_memory_a_replay_works_or_names_the_limit(maar, trace):
+    # The driver's threads, and so its needs, would otherwise follow the number of cores.
+    env, outputs = {"VK_INSTANCE_LAYERS": None, "LP_NUM_THREADS": 2}, []
+    for mebibytes in range(150, 700, 22):
+        limited = ["prlimit", f"--as={mebibytes * MIB}", "maar", "replay", trace]
+        outputs.append(maar.command(*limited, env=env, status=None).output)
+    first = next(index for index, text in enumerate(outputs) if "all match" in text)
+    assert all("`ulimit -v` allows" in text for text in outputs[:first]), outputs
+    assert all("all match" in text for text in outputs[first:]), outputs
+    assert any("needs 96 MiB to start" in text for text in outputs)

@@ -15,16 +15,17 @@ const MOST_SEGMENTS: usize = 8192;
 #[derive(Default)]
 pub(super) struct Spill {
     file: Option<File>,
-    end: u64,
-    /// The segments that were missed, and the place in the file of those that were missed again.
-    places: HashMap<u64, Option<u64>>,
+    /// Where in the file each segment is.
+    places: HashMap<u64, u64>,
+    /// The segment that pieces which come in order would miss next.
+    next: u64,
     failed: bool,
 }
 
 impl Spill {
     /// Appends `count` bytes of a segment to `out`, if it has them.
     pub(super) fn read(&self, number: u64, offset: u64, count: usize, out: &mut Vec<u8>) -> bool {
-        let (Some(file), Some(&Some(place))) = (&self.file, self.places.get(&number)) else {
+        let (Some(file), Some(&place)) = (&self.file, self.places.get(&number)) else {
             return false;
         };
         let start = out.len();
@@ -33,31 +34,27 @@ impl Spill {
         read.inspect_err(|_| out.truncate(start)).is_ok()
     }
 
-    /// Notes that a segment had to be decompressed. Pieces that come in order miss each only once.
+    /// Notes that a segment had to be decompressed.
     pub(super) fn missed(&mut self, number: u64, segment: &[u8]) {
-        if self.failed || segment.len() < SEGMENT_BYTES {
-            return;
-        }
-        if self.places.len() == MOST_SEGMENTS {
-            *self = Self::default();
-        }
-        if self.places.insert(number, None).is_some() {
-            match self.append(segment) {
-                Ok(place) => _ = self.places.insert(number, Some(place)),
-                Err(error) => {
-                    tracing::warn!("repeated data is slow to read, for want of a file: {error}");
-                    self.failed = true;
-                }
-            }
+        let in_order = std::mem::replace(&mut self.next, number + 1) == number;
+        if !(in_order || self.failed || segment.len() < SEGMENT_BYTES)
+            && let Err(error) = self.keep(number, segment)
+        {
+            tracing::warn!("repeated data is slow to read, for want of a file: {error}");
+            self.failed = true;
         }
     }
 
-    fn append(&mut self, segment: &[u8]) -> std::io::Result<u64> {
-        let (place, end) = (self.end, self.end + segment.len() as u64);
-        files::check_size_limit(end)?;
+    fn keep(&mut self, number: u64, segment: &[u8]) -> std::io::Result<()> {
+        // It is here already only if reading it failed.
+        if self.places.len() == MOST_SEGMENTS || self.places.contains_key(&number) {
+            self.places.clear();
+        }
+        let place = (self.places.len() * SEGMENT_BYTES) as u64;
+        files::check_size_limit(place + SEGMENT_BYTES as u64)?;
         let file = self.file.take().map_or_else(tempfile::tempfile, Ok)?;
         self.file.insert(file).write_all_at(segment, place)?;
-        self.end = end;
-        Ok(place)
+        self.places.insert(number, place);
+        Ok(())
     }
 }

@@ -200,7 +200,7 @@ impl std::io::Seek for Counted<'_> {
 }
 
 #[test]
-fn small_pieces_repeated_in_another_order_cost_three_readings_of_the_file() {
+fn small_pieces_repeated_in_another_order_cost_a_few_readings_of_the_file() {
     const TILES: u64 = 3000;
     let (_folder, path) = scratch();
     let order = || (0..TILES).chain((0..TILES).map(|i| i * 1009 % TILES));
