@@ -10,6 +10,8 @@
 
 #[cfg(feature = "c-api")]
 mod c;
+#[doc(hidden)]
+pub mod cuda_users;
 mod device;
 mod environment;
 mod error;
@@ -33,7 +35,7 @@ mod swap;
 #[doc(hidden)]
 pub mod trace;
 
-pub use device::{Binding, Device, Launch};
+pub use device::{Binding, Device, KernelInfo, Launch, ParameterInfo};
 pub use error::{Error, Result, catch};
 pub use handle::{Buffer, Kernel, Mark, Program, Ticket};
 pub use host_memory::HostMemory;
