@@ -22,6 +22,8 @@ mod linux;
 mod loader;
 mod log;
 mod observe;
+#[doc(hidden)]
+pub mod output;
 mod plugin;
 mod process;
 mod properties;
@@ -37,6 +39,8 @@ pub use device::{Binding, Device, KernelInfo, Launch, ParameterInfo};
 pub use error::{Error, Result, catch};
 pub use handle::{Buffer, Kernel, Mark, Program, Ticket};
 pub use host_memory::HostMemory;
+#[doc(hidden)]
+pub use linux::fork::{check as check_fork, is_stranded as is_forked};
 pub use loader::find_plugin;
 pub use maar_plugin_abi as abi;
 pub use maar_plugin_abi::Region;
