@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import warnings
 from pathlib import Path
 
 _ERROR_CAPACITY = 2048
@@ -57,3 +58,11 @@ def c_string(text: str | os.PathLike[str]) -> bytes:
     if b"\0" in encoded:
         raise ValueError(f"{text!r} has a null character")
     return encoded
+
+
+def is_on(variable: str) -> bool:
+    """Reads a variable as the library reads its flags."""
+    text = os.environ.get(variable, "").strip()
+    if text.lower() not in ("1", "true", "yes", "on", "0", "false", "no", "off", ""):
+        warnings.warn(f"maar: {variable} is {text!r}; use 1 or 0", stacklevel=2)
+    return text.lower() in ("1", "true", "yes", "on")

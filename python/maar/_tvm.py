@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-from maar._library import Error, folder, library
+from maar._library import Error, folder, is_on, library
 
 # Set by `maar run` and `install`. TVM's RPC server and tuning workers inherit it.
 _ASKED = "MAAR_TVM"
@@ -32,7 +32,7 @@ def install() -> None:
 
 def autoload() -> None:
     """The entry point that every `import tvm` calls."""
-    if os.environ.get(_ASKED) == "1":
+    if is_on(_ASKED):
         _attach()
 
 

@@ -90,7 +90,8 @@ def cached_shim(source: bytes) -> Path:
         # Not the versions, because a source tree changes under one.
         for header in sorted([*folder.glob("tvm/runtime/*.h"), *folder.glob("tvm/ffi/**/*.h")]):
             key.update(header.read_bytes())
-    library = Path(os.environ.get("MAAR_CACHE_DIR") or cache, "tvm", f"{key.hexdigest()[:16]}.so")
+    named = os.path.expanduser(os.environ.get("MAAR_CACHE_DIR", "").strip())
+    library = Path(named or cache, "tvm", f"{key.hexdigest()[:16]}.so")
     try:
         if not _is_whole(library):
             compile_shim(source, library)

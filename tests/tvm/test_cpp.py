@@ -41,7 +41,10 @@ def test_linking_the_shim_serves_it(module_maar, link):
 def test_a_missing_shim_is_reported(module_maar, link):
     bare = module_maar.scratch / "bare"
     bare.mkdir()
-    env = {"LD_PRELOAD": shutil.copy(module_maar.library_dir / "libmaar.so", bare), "MAAR_TVM": 1}
+    env = {
+        "LD_PRELOAD": shutil.copy(module_maar.library_dir / "libmaar.so", bare),
+        "MAAR_TVM": "on",
+    }
     result = module_maar.command(link("alone"), env=env, status=None)
     assert "maar: this program's TVM is not served" in result.stderr
     assert "libmaar_tvm.so" in result.stderr

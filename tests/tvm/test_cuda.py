@@ -8,7 +8,7 @@ PROGRAM = "cuda.py"
 @pytest.fixture(scope="module", params=["simulated", pytest.param("real", marks=pytest.mark.gpu)])
 def check(request, run_cases, entry_points):
     driver = request.getfixturevalue("simulated") if request.param == "simulated" else {}
-    env = {"MAAR_TVM_CUDA": 1, "TVM_CUDA_COMPILE_MODE": "nvcc"}
+    env = {"MAAR_TVM_CUDA": "true", "TVM_CUDA_COMPILE_MODE": "nvcc"}
     return run_cases(env=entry_points | driver | env)
 
 

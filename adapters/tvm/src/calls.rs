@@ -7,7 +7,7 @@ use crate::ffi::{Any, ByteArray, TVM, Tensor, Tvm, Value, guarded};
 use crate::kernel::Code;
 use crate::{compile, copy, cuda, format, properties, vulkan};
 use maar_host::Buffer;
-use maar_host::abi::MAAR_FORMAT_PTX;
+use maar_host::abi::{MAAR_FORMAT_PTX, settings};
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_int};
 use std::mem::MaybeUninit;
@@ -98,7 +98,10 @@ extern "C" fn connect(tvm: Tvm) {
 }
 
 extern "C" fn wants_cuda(out: Out<bool>) -> c_int {
-    giving(out, || Ok(std::env::var_os("MAAR_TVM_CUDA").is_some_and(|value| value == "1")))
+    giving(out, || {
+        let asked = settings::read("tvm_cuda", settings::flag);
+        Ok(asked.map_err(|bad| Error::Refused(bad.to_string()))?.unwrap_or(false))
+    })
 }
 
 extern "C" fn set_device(which: Which) -> c_int {
@@ -125,6 +128,7 @@ extern "C" fn allocate(which: Which, bytes: usize, out: Out<u64>) -> c_int {
 /// TVM frees in destructors, where an exception would end the process.
 extern "C" fn free(which: Which, data: u64) {
     let free = || match which.api {
+        _ if maar_host::is_forked() => Ok(()),
         Api::Cuda => cuda::free(data),
         // A device that was lost has taken its tensors with it.
         Api::Vulkan if which.if_open()?.is_none() => Ok(()),
@@ -146,7 +150,9 @@ unsafe extern "C" fn copy(api: Api, from: &Tensor, to: &Tensor, bytes: usize) ->
 }
 
 extern "C" fn sync(which: Which) -> c_int {
-    guarded(|| which.sync(which.api == Api::Cuda && cuda::is_shared()))
+    guarded(|| {
+        which.if_open().and_then(|_| which.sync(which.api == Api::Cuda && cuda::is_shared()))
+    })
 }
 
 extern "C" fn mark(which: Which, out: Out<u64>) -> c_int {

@@ -99,6 +99,8 @@ impl Which {
 
     #[inline]
     pub(crate) fn if_open(self) -> Result<Option<&'static Open>> {
+        // In a forked child, another thread may have held a lock.
+        maar_host::check_fork()?;
         Ok(*self.slot()?.open.read())
     }
 

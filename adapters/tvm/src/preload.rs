@@ -1,6 +1,7 @@
 //! Under `maar run`, loads the shim into a program that links TVM's runtime. Python loads that
 //! later, and `maar._tvm` serves it.
 
+use maar_host::abi::settings;
 use std::ffi::{CStr, CString, c_void};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
@@ -16,11 +17,11 @@ static AT_LOAD: extern "C" fn() = at_load;
 
 extern "C" fn at_load() {
     _ = maar_host::catch(|| {
-        let is_wanted = symbol(OF_TVM).is_some() && symbol(c"maar_tvm_register").is_none();
-        let is_asked = || std::env::var_os("MAAR_TVM").is_some_and(|value| value == "1");
-        if is_wanted
-            && is_asked()
-            && let Err(cause) = load_shim()
+        if symbol(OF_TVM).is_none() || symbol(c"maar_tvm_register").is_some() {
+            return Ok(());
+        }
+        let asked = settings::read("tvm", settings::flag).map_err(|bad| bad.to_string());
+        if let Err(cause) = asked.and_then(|on| if on == Some(true) { load_shim() } else { Ok(()) })
         {
             _ = writeln!(std::io::stderr(), "maar: this program's TVM is not served: {cause}");
         }

@@ -15,7 +15,7 @@ use anyhow::Result;
 use crate::{Verdict, installation};
 use outputs::Outputs;
 
-/// Run an unchanged Halide or TVM program on Maar
+/// Run an unchanged Halide, TVM or tinygrad program on Maar
 ///
 /// The command keeps its streams, signals and exit status, and its child processes run on Maar
 /// too. The first process to use a GPU writes the trace or timeline to FILE; each other one writes
