@@ -57,9 +57,8 @@ impl Kernel {
         Self {
             program: program.clone(),
             takes_addresses,
-            prefers_descriptors: ptx.as_ref().map_or(for_cpu, |kernel| {
-                !kernel.needs_addresses && (for_cpu || gpu.capabilities.prefers_offsets())
-            }),
+            prefers_descriptors: (for_cpu || gpu.capabilities.quirks.prefers_descriptors)
+                && ptx.as_ref().is_none_or(|kernel| !kernel.needs_addresses),
             uses_shared_memory: ptx.as_ref().is_some_and(ptx::Kernel::uses_shared_memory),
         }
     }

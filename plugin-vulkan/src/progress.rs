@@ -6,10 +6,14 @@ use maar_plugin_core::{Progress, QueueKind, Result, Ticket};
 use parking_lot::Mutex;
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 pub(crate) struct VulkanProgress {
     signal: Signal,
+    /// The last ticket that a wait has found complete, where polls hide resets.
+    confirmed: AtomicU64,
     pub(crate) queue: QueueHandle,
     pub(crate) kind: QueueKind,
     pub(crate) gpu: Arc<Gpu>,
@@ -49,7 +53,13 @@ impl Signal {
 impl VulkanProgress {
     pub(crate) fn new(gpu: &Arc<Gpu>, kind: QueueKind) -> Result<Self> {
         let queue = if kind == QueueKind::Main { gpu.queue } else { gpu.transfer_queue };
-        Ok(Self { signal: Signal::new(gpu)?, queue, kind, gpu: Arc::clone(gpu) })
+        Ok(Self {
+            signal: Signal::new(gpu)?,
+            confirmed: AtomicU64::new(0),
+            queue,
+            kind,
+            gpu: Arc::clone(gpu),
+        })
     }
 
     /// # Safety
@@ -91,8 +101,20 @@ impl Progress for VulkanProgress {
         match &self.signal {
             Signal::Timeline(semaphore) => {
                 // SAFETY: the semaphore is a timeline.
-                unsafe { gpu.device.get_semaphore_counter_value(**semaphore) }
-                    .map_err(|result| driver_error("vkGetSemaphoreCounterValue", result))
+                let reached = unsafe { gpu.device.get_semaphore_counter_value(**semaphore) }
+                    .map_err(|result| driver_error("vkGetSemaphoreCounterValue", result))?;
+                if gpu.capabilities.quirks.polls_hide_resets
+                    && reached > self.confirmed.load(Relaxed)
+                {
+                    let info = vk::SemaphoreWaitInfo::default()
+                        .semaphores(std::slice::from_ref(semaphore))
+                        .values(std::slice::from_ref(&reached));
+                    // SAFETY: as above. It has that value, so the wait returns at once.
+                    unsafe { gpu.device.wait_semaphores(&info, u64::MAX) }
+                        .map_err(|result| driver_error("vkWaitSemaphores", result))?;
+                    self.confirmed.fetch_max(reached, Relaxed);
+                }
+                Ok(reached)
             }
             Signal::Fences(fences) => fences.lock().poll(gpu),
         }
@@ -136,6 +158,11 @@ impl Fences {
             let signalled = unsafe { gpu.device.get_fence_status(***fence) };
             if !signalled.map_err(|result| driver_error("vkGetFenceStatus", result))? {
                 break;
+            }
+            if gpu.capabilities.quirks.polls_hide_resets {
+                // SAFETY: as above. It is signalled, so the wait returns at once.
+                unsafe { gpu.device.wait_for_fences(&[***fence], true, u64::MAX) }
+                    .map_err(|result| driver_error("vkWaitForFences", result))?;
             }
             self.completed = *ticket;
             self.spare.extend(self.pending.pop_front().map(|(_, fence)| fence));

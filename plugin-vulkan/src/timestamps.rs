@@ -69,8 +69,11 @@ impl Queries {
             Anchor { ticks, host_ns: monotonic_ns() }
         });
         let (unused, period) = (64 - valid_bits(gpu), f64::from(gpu.limits().timestamp_period));
+        // A counter may wrap within an hour, so the host's clock says which round it is in.
+        let expected = (monotonic_ns().saturating_sub(anchor.host_ns) as f64 / period) as u64;
         let mut times = ticks.into_iter().map(|ticks| {
-            let since = (ticks.wrapping_sub(anchor.ticks) << unused) as i64 >> unused;
+            let beyond = ticks.wrapping_sub(anchor.ticks).wrapping_sub(expected);
+            let since = (expected as i64).wrapping_add((beyond << unused) as i64 >> unused);
             anchor.host_ns.saturating_add_signed((since as f64 * period) as i64)
         });
         let span = |command: &Command| match command {

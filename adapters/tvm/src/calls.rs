@@ -121,7 +121,11 @@ unsafe extern "C" fn target_property(which: Which, name: *const c_char, out: Out
 extern "C" fn allocate(which: Which, bytes: usize, out: Out<u64>) -> c_int {
     giving(out, || match which.api {
         Api::Cuda => cuda::allocate(which, bytes as u64),
-        Api::Vulkan => which.enter(|open| Ok(open.device.allocate(bytes as u64)?.to_raw())),
+        // A kernel may reach narrow elements through whole words.
+        Api::Vulkan => {
+            let bytes = (bytes as u64).saturating_add(3) & !3;
+            which.enter(|open| Ok(open.device.allocate(bytes)?.to_raw()))
+        }
     })
 }
 

@@ -37,6 +37,6 @@ fn shader(kernel: &Json, target: &Target) -> Result<Shader> {
         function: Function { name, arguments, launch_tags },
         uniform: compiled.scalars.len() > PUSHED_SCALARS,
         code: bytes(compiled.code),
-        narrow_code: compiled.narrow_code.map(bytes),
+        plain_code: compiled.plain_code.map(bytes),
     })
 }

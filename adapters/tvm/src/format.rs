@@ -24,9 +24,9 @@ impl DataType {
     pub(crate) const BOOL: u8 = 6;
 }
 
-/// Added to a kernel's name, it names the program for devices without `int64`. TVM's own runtime
+/// Added to a kernel's name, it names the program for devices with 32-bit types alone. TVM's own runtime
 /// looks only for those of its functions.
-const NARROW: &str = ".int32";
+const PLAIN: &str = ".plain";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Function {
@@ -41,7 +41,7 @@ pub(crate) struct Function {
 pub(crate) struct Shader {
     pub function: Function,
     pub code: Vec<u8>,
-    pub narrow_code: Option<Vec<u8>>,
+    pub plain_code: Option<Vec<u8>>,
     /// Whether the scalars are in a uniform buffer, not push constants.
     pub uniform: bool,
 }
@@ -62,7 +62,7 @@ pub(crate) fn write_vulkan(shaders: &[Shader]) -> Vec<u8> {
     out.string(b"vulkan");
     out.count(shaders.len());
     let mut programs = Vec::new();
-    for Shader { function, code, narrow_code, uniform } in shaders {
+    for Shader { function, code, plain_code, uniform } in shaders {
         // The key, then the name.
         out.string(function.name.as_bytes());
         out.string(function.name.as_bytes());
@@ -77,7 +77,7 @@ pub(crate) fn write_vulkan(shaders: &[Shader]) -> Vec<u8> {
         out.count(0);
         programs.push((function.name.clone(), code, uniform));
         programs
-            .extend(narrow_code.iter().map(|code| (function.name.clone() + NARROW, code, uniform)));
+            .extend(plain_code.iter().map(|code| (function.name.clone() + PLAIN, code, uniform)));
     }
     out.count(programs.len());
     for (name, code, &uniform) in programs {
@@ -149,8 +149,8 @@ impl<'a> Reader<'a> {
         let shader = |function: Function| {
             let missing = || format!("kernel {:?} has no code", function.name);
             let (code, uniform) = programs.remove(&function.name).ok_or_else(missing)?;
-            let narrow_code = programs.remove(&(function.name.clone() + NARROW)).map(|each| each.0);
-            Ok(Shader { function, code, narrow_code, uniform })
+            let plain_code = programs.remove(&(function.name.clone() + PLAIN)).map(|each| each.0);
+            Ok(Shader { function, code, plain_code, uniform })
         };
         functions.into_iter().map(shader).collect()
     }
@@ -191,7 +191,7 @@ mod tests {
                 launch_tags: vec!["threadIdx.x".into(), "blockIdx.y".into()],
             },
             code: (0..12).collect(),
-            narrow_code: (!uniform).then(|| (0..8).collect()),
+            plain_code: (!uniform).then(|| (0..8).collect()),
             uniform,
         };
         vec![kernel("first", false), kernel("second", true)]

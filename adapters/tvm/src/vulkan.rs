@@ -2,14 +2,14 @@
 
 use crate::arguments::{Arguments, INLINE_ARGUMENTS, Signature};
 use crate::devices::{self, Api, Open};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ffi::Any;
 use crate::format::{DataType, Shader};
 use crate::kernel::{Code, PerDevice};
 use crate::properties;
 use maar_host::abi::{
     MAAR_FORMAT_SPIRV, MAAR_PARAMETER_BUFFER, MAAR_PARAMETER_SCALAR, MAAR_PARAMETER_SUBGROUP_SIZE,
-    MaarParameter,
+    MAAR_UNSUPPORTED, MaarParameter,
 };
 use maar_host::{Binding, Buffer, Launch};
 use maar_kernels::tvm::{SLOT_BYTES, with_first_workgroup};
@@ -22,9 +22,9 @@ const POSITION_SLOTS: usize = 2;
 pub(crate) struct Kernel {
     signature: Signature,
     code: Code,
-    narrow_code: Option<Code>,
+    plain_code: Option<Code>,
     loaded: PerDevice<Loaded>,
-    /// The same for a grid that goes in parts: for the full code, and for the narrow.
+    /// The same for a grid that goes in parts: for the full code, and for the plain.
     part_code: [OnceLock<Code>; 2],
     parts: PerDevice<maar_host::Kernel>,
 }
@@ -32,7 +32,7 @@ pub(crate) struct Kernel {
 #[derive(Clone, Copy)]
 struct Loaded {
     kernel: maar_host::Kernel,
-    is_narrow: bool,
+    is_plain: bool,
     max_grid: [u32; 3],
 }
 
@@ -40,9 +40,9 @@ impl Kernel {
     pub(crate) fn new(shader: Shader) -> Result<Self> {
         let code = |bytes| Code::new(MAAR_FORMAT_SPIRV, bytes);
         let (loaded, part_code, parts) = Default::default();
-        let (signature, narrow_code) =
-            (Signature::new(shader.function)?, shader.narrow_code.map(code));
-        Ok(Self { signature, code: code(shader.code), narrow_code, loaded, part_code, parts })
+        let (signature, plain_code) =
+            (Signature::new(shader.function)?, shader.plain_code.map(code));
+        Ok(Self { signature, code: code(shader.code), plain_code, loaded, part_code, parts })
     }
 
     /// Launches it on this thread's active device.
@@ -57,9 +57,9 @@ impl Kernel {
             pointers.iter().map(|&pointer| Buffer::from_raw(pointer).into()).collect();
         devices::set_sync_needless(false);
         Api::Vulkan.active().enter(|open| {
-            let Loaded { kernel, is_narrow, max_grid } =
+            let Loaded { kernel, is_plain, max_grid } =
                 self.loaded.get(open, || self.load(open))?;
-            if is_narrow {
+            if is_plain {
                 let is_long = |ty: &DataType| ty.code != DataType::FLOAT && ty.bits == 64;
                 for (_, slot) in
                     self.signature.scalars().zip(&*slots).filter(|each| is_long(each.0))
@@ -74,7 +74,7 @@ impl Kernel {
             if (0..3).all(|axis| grid[axis] <= max_grid[axis]) {
                 return run(kernel, *grid, slots);
             }
-            let kernel = self.parts.get(open, || self.load_for_parts(open, is_narrow))?;
+            let kernel = self.parts.get(open, || self.load_for_parts(open, is_plain))?;
             let starts = |axis: usize| (0..grid[axis]).step_by(max_grid[axis].max(1) as usize);
             let own = slots.len();
             for (z, y) in starts(2).flat_map(|z| starts(1).map(move |y| (z, y))) {
@@ -92,8 +92,8 @@ impl Kernel {
         })
     }
 
-    fn code(&self, is_narrow: bool) -> &Code {
-        self.narrow_code.as_ref().filter(|_| is_narrow).unwrap_or(&self.code)
+    fn code(&self, is_plain: bool) -> &Code {
+        self.plain_code.as_ref().filter(|_| is_plain).unwrap_or(&self.code)
     }
 
     fn create(
@@ -130,19 +130,24 @@ impl Kernel {
 
     #[cold]
     fn load(&self, open: &'static Open) -> Result<Loaded> {
-        let is_narrow = self.narrow_code.is_some() && !open.properties.has_feature("int64");
+        let (kernel, is_plain) = match (self.create(open, &self.code, 0), &self.plain_code) {
+            (Err(Error::Host(lack)), Some(plain)) if lack.status == MAAR_UNSUPPORTED => {
+                (self.create(open, plain, 0)?, true)
+            }
+            (kernel, _) => (kernel?, false),
+        };
         let limits = open.properties.triple("max_grid").unwrap_or([u64::MAX; 3]);
         let max_grid = limits.map(|limit| u32::try_from(limit).unwrap_or(u32::MAX));
-        Ok(Loaded { kernel: self.create(open, self.code(is_narrow), 0)?, is_narrow, max_grid })
+        Ok(Loaded { kernel, is_plain, max_grid })
     }
 
     #[cold]
-    fn load_for_parts(&self, open: &'static Open, is_narrow: bool) -> Result<maar_host::Kernel> {
+    fn load_for_parts(&self, open: &'static Open, is_plain: bool) -> Result<maar_host::Kernel> {
         let offset = (self.signature.scalars().count() * SLOT_BYTES) as u32;
-        let words = with_first_workgroup(&self.code(is_narrow).bytes, offset)?;
+        let words = with_first_workgroup(&self.code(is_plain).bytes, offset)?;
         let bytes =
             || Code::new(MAAR_FORMAT_SPIRV, words.into_iter().flat_map(u32::to_le_bytes).collect());
-        self.create(open, self.part_code[usize::from(is_narrow)].get_or_init(bytes), POSITION_SLOTS)
+        self.create(open, self.part_code[usize::from(is_plain)].get_or_init(bytes), POSITION_SLOTS)
     }
 
     pub(crate) fn disassemble(&self) -> Result<String> {

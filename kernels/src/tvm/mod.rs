@@ -30,28 +30,28 @@ pub struct Compiled {
     pub buffers: usize,
     /// The type in which each scalar is passed.
     pub scalars: Vec<Type>,
-    /// The same kernel for a device without `int64`, where the target leaves that open and only
-    /// indices need it. It reads the low half of each 64-bit integer among the scalars.
-    pub narrow_code: Option<Vec<u32>>,
+    /// The same kernel for a device with 32-bit types alone, where the target leaves others open
+    /// and it can do without them. It reads the low half of each 64-bit integer among the scalars.
+    pub plain_code: Option<Vec<u32>>,
 }
 
 /// `graph` is a function as `maar._tvm_graph` describes it.
 pub fn compile(name: &str, graph: &Json, target: &Target) -> Result<Compiled> {
-    let attempt = |narrow| -> Result<(lower::Lowered, ir::Kernel)> {
-        let mut kernel = read::kernel(graph, target, narrow)?;
+    let attempt = |target: &Target| -> Result<(lower::Lowered, ir::Kernel)> {
+        let mut kernel = read::kernel(graph, target)?;
         hazards::add_barriers(&mut kernel);
         converge::converge(&mut kernel);
         Ok((lower::lower(name, &kernel, target)?, kernel))
     };
     let work = || {
-        let int64 = target.flag("supports_int64");
-        let (lowered, kernel) = attempt(int64 == Some(false))?;
-        let narrow = (int64.is_none() && lowered.uses_int64).then(|| attempt(true).ok()).flatten();
+        let (lowered, kernel) = attempt(target)?;
+        let plain =
+            target.plain().filter(|_| !lowered.is_plain).and_then(|plain| attempt(&plain).ok());
         Ok(Compiled {
+            plain_code: plain.map(|(plain, _)| plain.code).filter(|code| *code != lowered.code),
             code: lowered.code,
             buffers: kernel.buffers(),
             scalars: kernel.scalars,
-            narrow_code: narrow.filter(|(code, _)| !code.uses_int64).map(|(code, _)| code.code),
         })
     };
     let result: Result<Compiled> = std::thread::scope(|scope| {

@@ -29,6 +29,24 @@ impl Target {
         Ok(())
     }
 
+    /// With every optional type that it leaves open denied, if there is any.
+    pub(super) fn plain(&self) -> Option<Self> {
+        let mut plain = self.0.clone();
+        for ty in ["int64", "int16", "int8", "16bit_buffer", "8bit_buffer", "float16", "float64"] {
+            plain.entry(format!("supports_{ty}")).or_insert(false.into());
+        }
+        (plain != self.0).then_some(Self(plain))
+    }
+
+    /// Whether a buffer's elements of that type must be reached through the words that hold them.
+    pub(super) fn needs_words(&self, ty: Type) -> bool {
+        let (denies, bits) = (|name: String| self.flag(&name) == Some(false), ty.bits);
+        // The plugin asks for a narrow integer's arithmetic along with its storage.
+        bits < 32
+            && (denies(format!("supports_{bits}bit_buffer"))
+                || !ty.is_float() && denies(format!("supports_int{bits}")))
+    }
+
     pub(super) fn shuffles(&self) -> bool {
         self.number("supported_subgroup_operations").is_some_and(|bits| bits & SHUFFLE != 0)
     }

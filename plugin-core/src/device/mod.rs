@@ -252,6 +252,9 @@ impl<B: Backend> Device<B> {
     }
 
     pub(crate) fn mark(&self) -> Result<u64> {
+        if self.description().lacks_timestamps {
+            return Err(Error::Unsupported("the device's queue has no timestamps".into()));
+        }
         self.attempt(|state| {
             state.schedule.admit(Work::SMALL)?;
             let mark = crate::handles::draw_generations(1).start;

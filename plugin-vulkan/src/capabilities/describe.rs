@@ -46,7 +46,7 @@ impl Capabilities {
                     & floats.shader_shared_float64_atomic_add
                     & floats.shader_shared_float64_atomics,
             ),
-            ("fused_multiply_add", self.fuses().into()),
+            ("fused_multiply_add", self.quirks.fuses.into()),
             ("buffer_addresses", self.paths.addresses.into()),
             ("shared_layout", self.paths.shared_layout.into()),
             ("variable_pointers", f.pointers.variable_pointers),
@@ -102,6 +102,7 @@ impl Capabilities {
                 },
             ),
             features: self.feature_names(),
+            lacks_timestamps: self.timestamp_bits() == 0,
             subgroup_sizes: self.offered_subgroup_sizes(),
             limits: Limits {
                 grid: limits.max_compute_work_group_count,

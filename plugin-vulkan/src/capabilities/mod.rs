@@ -2,6 +2,7 @@
 
 mod describe;
 mod matrices;
+mod quirks;
 mod translation;
 
 use crate::instance::{Instance, no_driver};
@@ -68,6 +69,7 @@ pub(crate) struct Capabilities {
     pub(crate) version: u32,
     pub(crate) features: Features,
     pub(crate) paths: Paths,
+    pub(crate) quirks: quirks::Quirks,
     pub(crate) checks: Option<Checks>,
     pub(crate) max_push_descriptors: u32,
     pub(crate) import_alignment: u64,
@@ -145,6 +147,7 @@ impl Capabilities {
             version: properties.api_version.min(instance.version),
             features: Features::default(),
             paths: Paths::default(),
+            quirks: Default::default(),
             checks: settings.checks()?,
             max_push_descriptors: 0,
             import_alignment: 0,
@@ -274,9 +277,15 @@ impl Capabilities {
         let addresses =
             self.features.addresses.buffer_device_address & self.features.core.shader_int64;
         let cpu_tuning = settings.allows("cpu_tuning")? && self.kind().1 == "cpu";
-        let has_descriptors = self.has(khr::external_memory_fd::NAME);
+        self.quirks = quirks::Quirks::of(&quirks::Identity {
+            vendor: self.properties.vendor_id,
+            driver: &self.driver.0,
+            is_cpu: self.kind().1 == "cpu",
+            has_shading_rates: self.has(khr::fragment_shading_rate::NAME),
+        });
+        let exports = self.has(khr::external_memory_fd::NAME) && self.quirks.exports_freely;
         self.paths = Paths {
-            handover: settings.allows("handover")? && has_descriptors && !adopted && !cpu_tuning,
+            handover: settings.allows("handover")? && exports && !adopted && !cpu_tuning,
             addresses: optional("addresses", addresses != 0)?,
             host_import: optional("host_import", self.has(ext::external_memory_host::NAME))?,
             push_descriptors: optional("push_descriptors", self.has(khr::push_descriptor::NAME))?,
@@ -322,6 +331,11 @@ impl Capabilities {
             family.queue_flags.contains(vk::QueueFlags::COMPUTE)
         };
         self.families.iter().position(computes).map(|index| index as u32)
+    }
+
+    fn timestamp_bits(&self) -> u32 {
+        self.compute_family()
+            .map_or(0, |family| self.families[family as usize].timestamp_valid_bits)
     }
 
     /// The family of the copy engines, which work beside the kernels.

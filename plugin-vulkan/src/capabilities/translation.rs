@@ -1,14 +1,10 @@
 //! A device's capabilities, as translated kernels may use them.
 
 use super::Capabilities;
-use ash::{khr, vk};
+use ash::vk;
 use maar_kernels::{Features, Floats};
 
 const WARP: u32 = 32;
-
-const AMD: u32 = 0x1002;
-const INTEL: u32 = 0x8086;
-const NVIDIA: u32 = 0x10de;
 
 impl Capabilities {
     pub(super) fn has_shared_layout(&self) -> bool {
@@ -66,21 +62,6 @@ impl Capabilities {
         Some(WARP).filter(|_| {
             can_choose && (sizes.min_subgroup_size..=sizes.max_subgroup_size).contains(&WARP)
         })
-    }
-
-    /// Other GPUs than NVIDIA's compute 64-bit addresses in pieces, and index a descriptor for free.
-    pub(crate) fn prefers_offsets(&self) -> bool {
-        self.properties.vendor_id != NVIDIA
-            && self.properties.device_type != vk::PhysicalDeviceType::CPU
-    }
-
-    /// Where this is not known, `fma` is emulated, which is slow but right. RADV splits it on the
-    /// GPUs before those with shading rates.
-    pub(super) fn fuses(&self) -> bool {
-        match self.properties.vendor_id {
-            AMD => self.driver.0 != "radv" || self.has(khr::fragment_shading_rate::NAME),
-            vendor => [INTEL, NVIDIA].contains(&vendor),
-        }
     }
 
     fn floats(&self) -> [Floats; 3] {
@@ -149,15 +130,15 @@ impl Capabilities {
             int64_atomics_in_buffers: f.atomics.shader_buffer_int64_atomics != 0,
             int64_atomics_in_shared: f.atomics.shader_shared_int64_atomics != 0,
             floats: self.floats(),
-            fuses: self.fuses(),
+            fuses: self.quirks.fuses,
             divides_exactly: self.properties.device_type == vk::PhysicalDeviceType::CPU
                 && paths.cpu_tuning,
-            orders_zeros: self.properties.vendor_id == NVIDIA,
+            orders_zeros: self.quirks.orders_zeros,
             shared_layout: paths.shared_layout && paths.narrow_types && self.checks.is_none(),
             subgroup_size: if paths.subgroups { subgroup_size } else { 0 },
             reconverges: paths.subgroups
                 && f.reconvergence.shader_subgroup_uniform_control_flow != 0,
-            orders_warps: self.properties.vendor_id == NVIDIA,
+            orders_warps: self.quirks.orders_warps,
             overlaps_loads: !paths.cpu_tuning && self.checks.is_none(),
             push_constant_bytes: self.properties.limits.max_push_constants_size,
         }

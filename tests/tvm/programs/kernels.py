@@ -152,9 +152,6 @@ def case_a_feature_that_the_target_denies_is_named():
         ("float64", "supports_float64"),
         ("float16", "supports_float16"),
         ("int64", "supports_int64"),
-        ("int8", "supports_8bit_buffer"),
-        ("bool", "supports_8bit_buffer"),
-        ("uint16", "supports_16bit_buffer"),
     ]:
         with raises('maar: kernel "main_kernel" ', f"the target has {feature}=False") as caught:
             elementwise(lambda x: te.max(x, x * x), dtype, target={feature: False})
@@ -163,6 +160,15 @@ def case_a_feature_that_the_target_denies_is_named():
         elementwise(high_product, "int32", target={"supports_int64": False})
     with raises('kernel "main_kernel" calls lgammaf, which Vulkan lacks'):
         elementwise(lambda x: tirx.call_pure_extern("float32", "lgammaf", x))
+
+
+def case_narrow_elements_go_through_words_where_the_target_denies_them():
+    target = {"supports_8bit_buffer": False, "supports_16bit_buffer": False}
+    for dtype in "int8", "uint8", "int16", "float16":
+        data = (floats(1001) * 100).astype("int16").astype(dtype)
+        function = elementwise(lambda x: te.max(x, x + x), dtype, target=target)
+        assert "BitAccess" not in function.mod.imports[0].inspect_source()
+        assert_array_equal(apply(function, data), np.maximum(data, data + data))
 
 
 def high_product(x):

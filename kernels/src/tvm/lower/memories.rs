@@ -94,10 +94,8 @@ impl<'b> Memories<'b> {
         let (mut arrays, mut shared_bytes) = (FxHashMap::default(), 0);
         for (index, memory) in kernel.memories.iter().enumerate() {
             if memory.space == Space::Buffer {
-                memory
-                    .accesses
-                    .iter()
-                    .try_for_each(|access| require_storage(builder, target, access.0))?;
+                let direct = memory.accesses.iter().filter(|access| !target.needs_words(access.0));
+                direct.for_each(|access| require_storage(builder, access.0));
                 continue;
             }
             let Some(mut unit) = Unit::common(memory) else { continue };
@@ -270,12 +268,10 @@ impl<'b> Memories<'b> {
     }
 }
 
-fn require_storage(builder: &Builder, target: &Target, ty: Type) -> Result<()> {
+fn require_storage(builder: &Builder, ty: Type) {
     match ty.bits {
         8 => builder.require(Capability::StorageBuffer8BitAccess, "SPV_KHR_8bit_storage"),
         16 => builder.require(Capability::StorageBuffer16BitAccess, ""),
-        _ => return Ok(()),
+        _ => {}
     }
-    let bits = ty.bits;
-    target.require(&format!("supports_{bits}bit_buffer"), format_args!("tensors of {bits} bits"))
 }

@@ -15,7 +15,7 @@ use rspirv::spirv::{
 use rustc_hash::FxHashMap;
 
 use super::expressions::{Id, Op};
-use super::ir::{Kernel, Loop, Space, Statement};
+use super::ir::{Atomic, Kernel, Loop, Space, Statement, Type};
 use super::target::Target;
 use crate::Result;
 use crate::builder::{Builder, Scalar, Value};
@@ -30,12 +30,14 @@ pub const PUSHED_SCALARS: usize = 16;
 
 pub(super) struct Lowered {
     pub code: Vec<u32>,
-    pub uses_int64: bool,
+    /// It needs no optional type.
+    pub is_plain: bool,
 }
 
 struct Lowering<'b> {
     builder: &'b Builder,
     kernel: &'b Kernel,
+    target: &'b Target,
     memories: Memories<'b>,
     scalars: Vec<Value<'b>>,
     /// Drivers cut a row into subgroups in its order, but may cut a plane into tiles.
@@ -65,6 +67,7 @@ pub(super) fn lower(name: &str, kernel: &Kernel, target: &Target) -> Result<Lowe
     let lowering = Lowering {
         builder: &builder,
         kernel,
+        target,
         memories: Memories::declare(&builder, kernel, target, has_matrices)?,
         scalars: scalars(&builder, kernel),
         in_one_row,
@@ -82,9 +85,10 @@ pub(super) fn lower(name: &str, kernel: &Kernel, target: &Target) -> Result<Lowe
     for (_, name) in types.into_iter().filter(|each| builder.uses(each.0)) {
         target.require(&format!("supports_{name}"), name)?;
     }
-    let uses_int64 = builder.uses(Scalar::U64);
+    let mut accesses = kernel.memories.iter().flat_map(|memory| &memory.accesses);
+    let is_plain = !builder.uses(Scalar::U64) && accesses.all(|access| access.0.bits >= 32);
     let workgroup = if in_one_row { [kernel.threads(), 1, 1] } else { kernel.workgroup };
-    Ok(Lowered { code: builder.finish(name, workgroup), uses_int64 })
+    Ok(Lowered { code: builder.finish(name, workgroup), is_plain })
 }
 
 fn scalars<'b>(builder: &'b Builder, kernel: &Kernel) -> Vec<Value<'b>> {
@@ -148,7 +152,7 @@ impl<'b> Lowering<'b> {
         }
         let values = match &expression.op {
             &Op::Load { memory, index, lanes, .. } => {
-                self.memories.load(memory, self.value(index), expression.ty, lanes)
+                self.load(memory, self.value(index), expression.ty, lanes)
             }
             Op::Choice(condition, [yes, no]) => {
                 self.builder.branch(self.value(*condition), |holds| {
@@ -195,7 +199,7 @@ impl<'b> Lowering<'b> {
                     )
                 });
                 for (memory, index, ty, values) in inputs.collect::<Vec<_>>() {
-                    self.memories.store(memory, index, ty, &values);
+                    self.store(memory, index, ty, &values);
                 }
             }
             Statement::Atomic { op, place, operands, result } => {
@@ -225,6 +229,33 @@ impl<'b> Lowering<'b> {
             Statement::Loop(each) => self.repeat(each),
         }
         self.note_write();
+    }
+
+    fn is_on_words(&self, memory: usize, ty: Type) -> bool {
+        self.memories.space(memory) == Space::Buffer && self.target.needs_words(ty)
+    }
+
+    fn load(&self, memory: usize, index: Value<'b>, ty: Type, lanes: u32) -> Vec<Value<'b>> {
+        if !self.is_on_words(memory, ty) {
+            return self.memories.load(memory, index, ty, lanes);
+        }
+        let per_word = u64::from(32 / ty.bits);
+        let element = |index: Value<'b>| {
+            let word = self.memories.load(memory, index / per_word, Type::WORD, 1)[0];
+            let shift = (index % per_word).resize(Scalar::U32) * u64::from(ty.bits);
+            values::from_bits(word >> shift, ty)
+        };
+        (0..lanes.into()).map(|lane: u64| element(index + lane)).collect()
+    }
+
+    /// Other threads may write the rest of a word meanwhile.
+    fn store(&self, memory: usize, index: Value<'b>, ty: Type, values: &[Value<'b>]) {
+        if !self.is_on_words(memory, ty) {
+            return self.memories.store(memory, index, ty, values);
+        }
+        for (lane, &value) in (0u64..).zip(values) {
+            atomics::apply(&self.memories, Atomic::Exchange, (memory, index + lane), ty, &[value]);
+        }
     }
 
     fn repeat(&self, each: &Loop) {

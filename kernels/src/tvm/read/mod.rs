@@ -63,7 +63,7 @@ struct Reader<'a> {
     depth: u32,
 }
 
-pub(super) fn kernel(graph: &Json, target: &Target, narrow: bool) -> Result<Kernel> {
+pub(super) fn kernel(graph: &Json, target: &Target) -> Result<Kernel> {
     let function = Node::root(graph);
     let kernel = Kernel {
         expressions: Expressions::default(),
@@ -77,7 +77,7 @@ pub(super) fn kernel(graph: &Json, target: &Target, narrow: bool) -> Result<Kern
     let mut reader = Reader {
         kernel,
         target,
-        narrow,
+        narrow: target.flag("supports_int64") == Some(false),
         variables,
         pointers,
         values,
