@@ -51,7 +51,7 @@ fn compile(text: &str) -> Result<Vec<u32>> {
         .map_err(|cause| malformed(cause.emit_to_string(text)))?;
     let (module, info) = process_overrides(&module, &info, None, &Default::default())
         .map_err(|cause| unsupported(&format_args!("{cause}; each override needs a default")))?;
-    let options = spv::Options {
+    let mut options = spv::Options {
         lang_version: (1, 3),
         // For the names.
         flags: spv::WriterFlags::DEBUG,
@@ -66,5 +66,10 @@ fn compile(text: &str) -> Result<Vec<u32>> {
         use_storage_input_output_16: false,
         ..Default::default()
     };
-    spv::write_vec(&module, &info, &options, None).map_err(|cause| unsupported(&cause))
+    let words = spv::write_vec(&module, &info, &options, None).or_else(|_| {
+        // `naga` can't skip an atomic that is out of bounds. WGSL lets the index be clamped instead.
+        options.bounds_check_policies.buffer = BoundsCheckPolicy::Restrict;
+        spv::write_vec(&module, &info, &options, None)
+    });
+    words.map_err(|cause| unsupported(&cause))
 }
