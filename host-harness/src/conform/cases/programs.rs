@@ -16,9 +16,9 @@ cases!(Device:
 );
 
 fn a_format_that_the_device_lacks_is_unsupported(device: Device) -> Outcome {
-    let formats = device.formats()?;
-    let all = [MAAR_FORMAT_SPIRV, MAAR_FORMAT_PTX, 0x7fff_0000];
-    for format in all.into_iter().filter(|format| !formats.contains(format)) {
+    let listed = device.list("formats")?;
+    let all = [("spirv", MAAR_FORMAT_SPIRV), ("ptx", MAAR_FORMAT_PTX), ("", 0x7fff_0000)];
+    for (_, format) in all.into_iter().filter(|each| !listed.iter().any(|name| name == each.0)) {
         let created = device.create_program(format, AXPY.code(format));
         refused(created, MAAR_UNSUPPORTED, &format!("a program of format {format}"))?;
     }
