@@ -10,10 +10,12 @@ mod print;
 mod config;
 mod conform;
 mod devices;
+mod doctor;
 mod installation;
 mod run;
 mod soak;
 mod traces;
+mod worker;
 
 use std::process::ExitCode;
 
@@ -42,6 +44,7 @@ Exit status: 0 for success, 1 for a check that failed, 2 for an error.
 enum Command {
     Run(run::Args),
     Devices(devices::Args),
+    Doctor(doctor::Args),
     Replay(traces::replay::Args),
     Show(traces::show::Args),
     Diff(traces::diff::Args),
@@ -96,6 +99,7 @@ fn run(command: Command) -> anyhow::Result<Verdict> {
     match command {
         Command::Run(args) => run::main(args),
         Command::Devices(args) => devices::main(args),
+        Command::Doctor(args) => doctor::main(args),
         Command::Replay(args) => traces::replay::main(args),
         Command::Show(args) => traces::show::main(args),
         Command::Diff(args) => traces::diff::main(args),

@@ -9,7 +9,7 @@ mod outcome;
 mod api;
 mod cases;
 pub(crate) mod kernels;
-mod worker;
+pub(crate) mod runner;
 
 use std::ffi::OsString;
 
@@ -17,9 +17,10 @@ use anyhow::{Result, ensure};
 use maar_host::Plugin;
 
 use crate::Verdict;
+use crate::worker::{self, Silence, Worker};
 use api::{Device, Module};
 use outcome::Outcome;
-use worker::{Report, Worker};
+use runner::Report;
 
 /// Check that a plugin keeps the ABI's rules
 #[derive(clap::Args)]
@@ -55,7 +56,7 @@ pub(crate) struct Args {
 }
 
 /// One rule, and the code that checks it.
-struct Case {
+pub(crate) struct Case {
     /// The path of its module, which is named after the topic.
     module: &'static str,
     name: &'static str,
@@ -72,7 +73,7 @@ enum Body {
 inventory::collect!(Case);
 
 impl Case {
-    fn title(&self) -> String {
+    pub(crate) fn title(&self) -> String {
         format!("{}/{}", self.module.rsplit("::").next().unwrap_or_default(), self.name)
     }
 }
@@ -84,18 +85,29 @@ pub(crate) fn main(args: Args) -> Result<Verdict> {
         return Ok(Verdict::Passed);
     }
     let plugin = Plugin::load(args.plugin.clone().unwrap_or_default())?;
-    let module = Module { table: plugin.table(), index: args.device };
     if let Some(first) = args.worker_from {
-        worker::serve(module, cases.get(first..).unwrap_or_default())?;
+        let rest = cases.get(first..).unwrap_or_default();
+        runner::run(&plugin, args.device, rest, worker::sender()?)?;
         return Ok(Verdict::Passed);
     }
     let mut tally = Tally { plugin: &plugin, cases: &cases, counts: [0; 3] };
     if args.in_process {
-        worker::run(module, &cases, |report| tally.print(report))?;
+        runner::run(&plugin, args.device, &cases, |report| tally.print(report))?;
     }
     while !args.in_process && tally.done() < cases.len() {
-        let mut worker = Worker::start(&args, tally.done())?;
-        while let Some(report) = worker.next(tally.done() < cases.len()) {
+        let mut worker = Worker::start(args.timeout, |command| {
+            command.args(["conform", &format!("--worker-from={}", tally.done())]);
+            command.args([&format!("--device={}", args.device), "--"]);
+            command.args(&args.plugin).args(&args.filters);
+        })?;
+        let mut failed = false;
+        while !failed {
+            let report = match worker.receive() {
+                Ok(report) => report,
+                Err(Silence::Ended(end)) if end.success() && tally.done() == cases.len() => break,
+                Err(silence) => Report::Failed(silence.to_string()),
+            };
+            failed = matches!(report, Report::Failed(_));
             tally.print(report)?;
         }
     }
@@ -104,7 +116,7 @@ pub(crate) fn main(args: Args) -> Result<Verdict> {
     Ok(if failed == 0 { Verdict::Passed } else { Verdict::Failed })
 }
 
-fn select(filters: &[String]) -> Result<Vec<&'static Case>> {
+pub(crate) fn select(filters: &[String]) -> Result<Vec<&'static Case>> {
     let mut cases: Vec<&Case> = inventory::iter::<Case>().collect();
     cases.sort_by_key(|case| case.title());
     for filter in filters {
