@@ -17,7 +17,7 @@ pub(super) struct Probe {
 pub(super) static PROBES: [Probe; 3] = [
     Probe {
         source: LOOPS,
-        warning: "The driver silently ends long loops, as lavapipe does near 65,536 turns. Split \
+        warning: "The driver silently ends long loops, as lavapipe 22 does near 65,536 turns. Split \
                   a long reduction among threads or launches.",
     },
     Probe {
