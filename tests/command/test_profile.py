@@ -50,9 +50,11 @@ def test_launches_that_the_process_did_not_live_to_finish_are_counted(maar):
         slow[x] = total[x]
         slow.gpu_tile(x, hl.Var(), hl.Var(), 64)
         target = hl.Target("host-vulkan")
-        slow.realize([64], target)
-        steps.set(60000)
         result = hl.Buffer(hl.UInt(32), [1 << 21])
+        slow.realize(result, target)
+        # Lavapipe 22 waits for all work before it gives any times, so no other may be pending.
+        result.device_sync()
+        steps.set(60000)
         slow.realize(result, target)
         while json.load(open(os.environ["MAAR_PROFILE"]))["launches"] < 2:
             time.sleep(0.01)
