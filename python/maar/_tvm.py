@@ -18,8 +18,6 @@ from maar._library import Error, folder, is_on, library
 # Set by `maar run` and `install`. TVM's RPC server and tuning workers inherit it.
 _ASKED = "MAAR_TVM"
 
-_attached = False
-
 
 def install() -> None:
     """Serves TVM from now on, or from the moment that it is imported."""
@@ -37,14 +35,12 @@ def autoload() -> None:
 
 
 def _attach() -> None:
-    global _attached
     if _WATCHER in sys.meta_path:
         sys.meta_path.remove(_WATCHER)
     import tvm
 
-    if not _attached:
-        tvm.register_global_func("maar.loaded_by_python", lambda: None, override=True)
-        tvm.register_global_func("maar.compile_ptx", _compile_ptx, override=True)
+    tvm.register_global_func("maar.loaded_by_python", lambda: None, override=True)
+    tvm.register_global_func("maar.compile_ptx", _compile_ptx, override=True)
     register = _shim().maar_tvm_register
     register.restype = ctypes.c_char_p
     if failure := register():
@@ -53,7 +49,6 @@ def _attach() -> None:
     def has(name: str) -> bool:
         return tvm.get_global_func(name, allow_missing=True) is not None
 
-    _attached = True
     # Only TVM's compiler has the first.
     if has("target.Build") and not has("target.build.vulkan"):
         from maar import _tvm_build

@@ -3,6 +3,7 @@
 use crate::error::{Error, Result};
 use crate::ffi::Any;
 use crate::format::{DataType, Function};
+use maar_kernels::tvm::SLOT_BYTES;
 use smallvec::SmallVec;
 
 /// A launch with no more buffers than this, and no more scalars, makes no heap allocation.
@@ -29,7 +30,7 @@ pub(crate) struct Signature {
 pub(crate) struct Arguments {
     pub pointers: SmallVec<[u64; INLINE_ARGUMENTS]>,
     /// Each scalar lies in the first bytes of its slot.
-    pub slots: SmallVec<[[u8; 8]; INLINE_ARGUMENTS]>,
+    pub slots: SmallVec<[[u8; SLOT_BYTES]; INLINE_ARGUMENTS]>,
     pub grid: [u32; 3],
     pub workgroup: [u32; 3],
     pub shared_bytes: u32,

@@ -154,9 +154,7 @@ unsafe extern "C" fn copy(api: Api, from: &Tensor, to: &Tensor, bytes: usize) ->
 }
 
 extern "C" fn sync(which: Which) -> c_int {
-    guarded(|| {
-        which.if_open().and_then(|_| which.sync(which.api == Api::Cuda && cuda::is_shared()))
-    })
+    guarded(|| which.sync(|| which.api == Api::Cuda && cuda::is_shared()))
 }
 
 extern "C" fn mark(which: Which, out: Out<u64>) -> c_int {

@@ -11,6 +11,7 @@ use maar_host::abi::{
     MAAR_PARAMETER_BUFFER, MAAR_PARAMETER_SCALAR, MaarNativeBuffer, MaarParameter,
 };
 use maar_host::{Binding, Buffer, Launch, cuda_users};
+use maar_kernels::tvm::SLOT_BYTES;
 use parking_lot::RwLock;
 use smallvec::SmallVec;
 use std::collections::BTreeMap;
@@ -140,8 +141,12 @@ impl Kernel {
         with_bindings(Api::Cuda.active(), pointers, |open, bindings| {
             let kernel = self.loaded.get(open, || self.load(open))?;
             // They end with the last one, and not with its slot.
-            let unused = self.signature.scalars().last().map_or(0, |ty| 8 - ty.bits.div_ceil(8));
-            let scalars = &slots.as_flattened()[..slots.len() * 8 - usize::from(unused)];
+            let unused = self
+                .signature
+                .scalars()
+                .last()
+                .map_or(0, |ty| SLOT_BYTES - usize::from(ty.bits.div_ceil(8)));
+            let scalars = &slots.as_flattened()[..slots.len() * SLOT_BYTES - unused];
             let plain = Launch::new(kernel, grid);
             Ok(open.device.run(&Launch { bindings, scalars, workgroup, shared_bytes, ..plain })?)
         })
@@ -149,7 +154,7 @@ impl Kernel {
 
     #[cold]
     fn load(&self, open: &'static Open) -> Result<maar_host::Kernel> {
-        let (mut buffers, mut slots) = (0.., (0..).step_by(8));
+        let (mut buffers, mut slots) = (0.., (0..).step_by(SLOT_BYTES));
         let parameter = |ty: &DataType| match ty.code {
             DataType::HANDLE => (MAAR_PARAMETER_BUFFER, buffers.next(), 0),
             _ => (MAAR_PARAMETER_SCALAR, slots.next(), ty.bits.div_ceil(8).into()),

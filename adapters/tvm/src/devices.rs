@@ -157,9 +157,10 @@ impl Which {
         self.slot().map(|_| ACTIVE.with(|active| active[self.api.position()].set(self.index)))
     }
 
-    /// With `fence`, it also waits for what other code has put on the device's stream.
-    pub(crate) fn sync(self, fence: bool) -> Result<()> {
-        if SYNC_IS_NEEDLESS.replace(false) || !fence && self.if_open()?.is_none() {
+    /// If `is_shared` says so, it also waits for what other code has put on the device's stream.
+    pub(crate) fn sync(self, is_shared: impl FnOnce() -> bool) -> Result<()> {
+        let (is_open, fence) = (self.if_open()?.is_some(), is_shared());
+        if SYNC_IS_NEEDLESS.replace(false) || !fence && !is_open {
             return Ok(());
         }
         self.enter(|open| {

@@ -30,9 +30,9 @@ pub(super) fn add_barriers(kernel: &mut Kernel) {
     let watched: Vec<bool> =
         kernel.memories.iter().zip(read).map(|(m, r)| r && m.written).collect();
     if threads > 1 && watched.contains(&true) {
-        let watched = watched.clone();
         let (variables, cache, locals, pending) = Default::default();
-        let mut trial = Trial { kernel, watched, variables, cache, locals, pending, spent: 0 };
+        let mut trial =
+            Trial { kernel, watched: &watched, variables, cache, locals, pending, spent: 0 };
         trial.sequence(&mut body, &Rc::from_iter(0..threads));
     }
     let has_barriers = body.iter().any(Statement::waits);
@@ -111,7 +111,7 @@ impl Log {
 struct Trial<'a> {
     kernel: &'a mut Kernel,
     /// The memories that threads share, read and write.
-    watched: Vec<bool>,
+    watched: &'a [bool],
     variables: FxHashMap<Id, Values>,
     /// For the current statement.
     cache: FxHashMap<Id, Values>,
