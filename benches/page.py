@@ -6,7 +6,7 @@ from pathlib import Path
 from .chart import chart
 from .errors import Problem
 from .results import Results
-from .tables import report
+from .tables import summary
 
 
 def update_page(page: Path, results: Results) -> None:
@@ -19,7 +19,7 @@ def update_page(page: Path, results: Results) -> None:
     old = re.search(f"{begin}.*{end}", text, re.DOTALL)
     if old is None:
         raise Problem(f"{page} needs the lines `{begin}` and `{end}`")
-    parts = [begin, report(results).strip(), end]
+    parts = [begin, summary(results).strip(), end]
     if kind == "gpu":
         picture = page.with_suffix(".svg")
         picture.write_text(chart(results))

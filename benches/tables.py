@@ -1,9 +1,10 @@
 """A run's results as tables, in Markdown that also reads well on a terminal."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from .results import Results
-from .targets import describe_exits, speedup, verdicts
+from .targets import Verdict, describe_exits, speedup, verdicts
 from .units import digits, duration, memory, rate
 from .workloads import (
     FLOOR_VULKAN,
@@ -19,14 +20,30 @@ Rows = list[list[str]]
 
 
 def report(results: Results) -> str:
+    judgement = {
+        "Speed of Maar over its peers": _ratios(results),
+        "Targets": _targets(verdicts(results)),
+    }
+    return _sections(results, judgement)
+
+
+def summary(results: Results) -> str:
+    """Each figure once: no variant, no ratio, and of the targets those that weren't met."""
+    judged = [each for each in verdicts(results) if not Contender.named(each.contender).variant]
+    unmet = [each for each in judged if not each.met]
+    plain = [name for name in results.contenders if not Contender.named(name).variant]
+    tables = _sections(replace(results, contenders=plain), {"Targets not met": _targets(unmet)})
+    return f"{tables}\nThis run met {len(judged) - len(unmet)} of {len(judged)} targets.\n"
+
+
+def _sections(results: Results, judgement: dict[str, Rows]) -> str:
     sections = {
         "Figures": _figures(results),
-        "Speed of Maar over its peers": _ratios(results),
         "Applications without their copies": _resident(results),
         "Serving in detail": _serving(results),
         "Growth": _growth(results),
-        "Targets": _targets(results),
         "Failures": _failures(results),
+        **judgement,
     }
     parts = [_setup(results)]
     parts += [f"### {title}\n\n{_table(rows)}" for title, rows in sections.items() if len(rows) > 1]
@@ -51,8 +68,9 @@ def _setup(results: Results) -> str:
         f"{setup['device']} ({setup['driver']}); {setup['processor']}, {setup['cores']} cores; "
         f"{setup['date']}; rounds: {setup['rounds']}."
     )
+    variants = {f"+{Contender.named(name).variant}" for name in results.contenders}
     settings = [f"`{key}={value}`" for key, value in setup.items() if key.isupper()]
-    settings += [f"{key} is `{value}`" for key, value in setup.items() if key.startswith("+")]
+    settings += [f"{key} is `{value}`" for key, value in setup.items() if key in variants]
     if settings:
         text += f" Settings: {', '.join(settings)}."
     if setup["sizes"] == "small":
@@ -158,11 +176,11 @@ def _growth(results: Results) -> Rows:
     return rows
 
 
-def _targets(results: Results) -> Rows:
+def _targets(judged: Iterable[Verdict]) -> Rows:
     words = {True: "met", False: "**missed**", None: "unknown"}
     return [["Contender", "Workload", "Target", "Measured", "Verdict"]] + [
         [verdict.contender, verdict.title, verdict.wanted, verdict.measured, words[verdict.met]]
-        for verdict in verdicts(results)
+        for verdict in judged
     ]
 
 
@@ -171,4 +189,5 @@ def _failures(results: Results) -> Rows:
         [contender, WORKLOADS[workload].title, reason[:160]]
         for workload, reasons in results.failures.items()
         for contender, reason in reasons.items()
+        if contender in results.contenders
     ]

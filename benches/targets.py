@@ -241,6 +241,9 @@ def _serving(results: Results, contender: Contender) -> Iterator[Verdict]:
     if contender.variant != RELEASED:
         peer = Contender(contender.base, RELEASED).name
         yield from _compare(results, name, Faster("fresh_download", peer, 2))
+        for workload in WORKLOADS.values():
+            if workload.suite in ("speed", "applications", "jit"):
+                yield from _compare(results, name, Within(workload.name, peer, 1.05))
 
 
 def _growth(results: Results, name: str) -> Iterator[Verdict]:

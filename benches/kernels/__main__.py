@@ -1,6 +1,6 @@
 """Times Python's kernel API and tinygrad's device beside their peers, and checks every result.
 
-python -m benches.kernels launches null vulkan cuda wgpu cupy
+python -m benches.kernels launches null vulkan cuda wgpu iree cupy
 python -m benches.kernels tinygrad VULKAN CUDA
 
 Rounds are interleaved. Ratios are to the first contender.

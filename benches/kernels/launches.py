@@ -1,6 +1,7 @@
-"""Launches and copies from Python: on a plugin of Maar's, in wgpu-py and in CuPy."""
+"""Launches and copies from Python: on a plugin of Maar's, in wgpu-py, in IREE and in CuPy."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import maar
@@ -31,6 +32,8 @@ CUDA = """extern "C" __global__ void add(const unsigned *source, unsigned *sums,
     sums[threadIdx.x] += factor * source[threadIdx.x];
 }"""
 ONES = np.ones(64, np.uint32)
+# IREE's compiler writes it. Where it exists, the runtime alone will do.
+IREE_MODULE, IREE_CHAIN = Path("launches.vmfb"), 500
 
 
 class Runtime(NamedTuple):
@@ -95,6 +98,58 @@ def on_wgpu(host: NDArray[np.uint8]) -> Runtime:
     return Runtime(launch, read(bound[1], np.uint32), upload, read(large, np.uint8))
 
 
+def iree_function(name: str, count: int) -> str:
+    kind = "tensor<64xi32>"
+    lines = [f"func.func @{name}(%sums0: {kind}, %source: {kind}) -> {kind} {{"]
+    lines.append(f"%factor = arith.constant dense<3> : {kind}")
+    for n in range(count):
+        # Without the region, the compiler would fuse the steps.
+        lines.append(f"%sums{n + 1} = flow.dispatch.region -> ({kind}) {{")
+        lines.append(f"%product = arith.muli %source, %factor : {kind}")
+        lines.append(f"%sum = arith.addi %sums{n}, %product : {kind}")
+        lines.append(f"flow.return %sum : {kind} }}")
+    return "\n".join([*lines, f"return %sums{count} : {kind} }}\n"])
+
+
+def on_iree(host: NDArray[np.uint8]) -> Runtime:
+    from iree import runtime
+
+    if not IREE_MODULE.exists():
+        from iree import compiler
+
+        text = iree_function("one", 1) + iree_function("chain", IREE_CHAIN)
+        IREE_MODULE.write_bytes(compiler.compile_str(text, target_backends=["vulkan-spirv"]))
+    module = runtime.load_vm_flatbuffer_file(str(IREE_MODULE), driver="vulkan")
+    device = runtime.get_device("vulkan")
+    ones, arrays = ONES.astype(np.int32), {"large": runtime.asdevicearray(device, host)}
+    source, arrays["sums"] = (runtime.asdevicearray(device, each) for each in (ones, 0 * ones))
+
+    def launch(count: int) -> None:
+        # Its best case: a chain is one call, whose commands are recorded once. A call waits.
+        chains, rest = divmod(count, IREE_CHAIN)
+        for function in [module.chain] * chains + [module.one] * rest:
+            arrays["sums"] = function(arrays["sums"], source)
+
+    def upload() -> None:
+        arrays["large"] = runtime.asdevicearray(device, host)
+
+    # Its `to_host` fails on Vulkan unless NumPy's array happens to start a page.
+    staging = device.allocator.allocate_buffer(
+        memory_type=runtime.MemoryType.HOST_LOCAL | runtime.MemoryType.DEVICE_VISIBLE,
+        allowed_usage=runtime.BufferUsage.TRANSFER_TARGET | runtime.BufferUsage.MAPPING_SCOPED,
+        allocation_size=host.nbytes,
+    )
+
+    def read(name: str) -> Any:
+        array, semaphore = arrays[name], device.create_semaphore(0)
+        done = runtime.HalFence.create_at(semaphore, 1)
+        device.queue_copy(array._buffer_view.get_buffer(), staging, [], done)
+        done.wait()
+        return staging.map().asarray(array.shape, array.dtype).copy()
+
+    return Runtime(launch, lambda: read("sums"), upload, lambda: read("large"))
+
+
 def on_cupy(host: NDArray[np.uint8]) -> Runtime:
     import cupy
 
@@ -122,7 +177,7 @@ def prepare(names: list[str], small: bool) -> list[dict[str, Callable[[], int]]]
         return workload
 
     def workloads(name: str) -> dict[str, Callable[[], int]]:
-        peers = {"wgpu": on_wgpu, "cupy": on_cupy}
+        peers = {"wgpu": on_wgpu, "iree": on_iree, "cupy": on_cupy}
         runtime = peers[name](host) if name in peers else on_maar(name, host)
         runtime.launch(5)
         np.testing.assert_array_equal(runtime.sums(), 0 if name == "null" else 15)

@@ -66,6 +66,11 @@ def test_serving_is_judged_by_the_larger_of_its_floors():
     }
 
 
+def test_no_figure_may_be_much_worse_than_the_first_release():
+    results = results_of({("blur", "maar-cuda"): [11], ("blur", "maar-cuda+released"): [10]})
+    assert judged(results) == {"≤ 1.05× the time of maar-cuda+released": ("1.10×", False)}
+
+
 def test_lavapipe_has_targets_of_its_own_and_only_without_threads():
     single = results_of(LAUNCH, device_type="cpu", LP_NUM_THREADS="0")
     assert judged(single) == {"≥ 3× the speed of stock-vulkan": ("16.0×", True)}
@@ -89,7 +94,10 @@ def test_the_page_takes_new_tables_and_a_chart_and_keeps_its_text(tmp_path):
         update_page(page, Results.load(tmp_path / "run.json"))
     text = page.read_text()
     assert text.count("<x> (<x>)") == 1
-    assert "**missed**" in text
+    tables = text.partition("<x> (<x>)")[2].partition("<!-- end gpu")[0]
+    assert (tables.count("4.00 µs"), tables.count("**missed**")) == (1, 1)
+    assert "16.0×" not in tables
+    assert "met 1 of 2 targets" in tables
     assert text.partition("## On lavapipe")[2] == PAGE.read_text().partition("## On lavapipe")[2]
     assert "16.0×" in ElementTree.parse(tmp_path / "performance.svg").getroot().itertext()
 
