@@ -68,8 +68,7 @@ enum Verdict {
 
 fn main() -> ExitCode {
     // Rust ignores SIGPIPE, which would make `maar show | head` panic.
-    // SAFETY: the default disposition runs none of our code.
-    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
+    maar_os::signals::end_on_broken_pipe();
 
     let result = match Cli::try_parse() {
         Ok(cli) => run(cli.command),
@@ -93,8 +92,7 @@ fn main() -> ExitCode {
 fn run(command: Command) -> anyhow::Result<Verdict> {
     // A write past `ulimit -f` then fails as one to a full disk does. `maar run` would pass this on.
     if !matches!(command, Command::Run(_)) {
-        // SAFETY: an ignored signal runs none of our code.
-        unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+        maar_os::signals::ignore_size_signal();
     }
     match command {
         Command::Run(args) => run::main(args),

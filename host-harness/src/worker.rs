@@ -2,9 +2,7 @@
 //! stands in for its standard input, since drivers and layers print to its output.
 
 use std::fmt;
-use std::io::{BufRead, BufReader, Write};
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixStream;
+use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Child, Command, ExitStatus};
 use std::time::Duration;
 
@@ -14,7 +12,7 @@ use serde::de::DeserializeOwned;
 
 pub(crate) struct Worker {
     child: Child,
-    reports: BufReader<UnixStream>,
+    reports: BufReader<Box<dyn Read + Send>>,
     timeout: u64,
 }
 
@@ -29,13 +27,11 @@ pub(crate) enum Silence {
 impl Worker {
     /// Starts `maar` with the arguments that `arguments` adds. Each report may take `timeout` seconds.
     pub(crate) fn start(timeout: u64, arguments: impl FnOnce(&mut Command)) -> Result<Worker> {
-        let (ours, theirs) = UnixStream::pair()?;
-        ours.set_read_timeout(Some(Duration::from_secs(timeout)))?;
         let mut command = Command::new(std::env::current_exe()?);
         arguments(&mut command);
-        let child = command.stdin(OwnedFd::from(theirs)).spawn();
-        let child = child.context("can't start the process that runs the cases")?;
-        Ok(Worker { child, reports: BufReader::new(ours), timeout })
+        let reports = maar_os::child::listen(&mut command, Duration::from_secs(timeout))?;
+        let child = command.spawn().context("can't start the process that runs the cases")?;
+        Ok(Worker { child, reports: BufReader::new(Box::new(reports)), timeout })
     }
 
     pub(crate) fn receive<T: DeserializeOwned>(&mut self) -> Result<T, Silence> {
@@ -66,6 +62,6 @@ impl fmt::Display for Silence {
 
 /// The worker's side: a function that sends a report.
 pub(crate) fn sender<T: Serialize>() -> Result<impl FnMut(T) -> Result<()>> {
-    let mut socket = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
+    let mut socket = maar_os::child::to_listener()?;
     Ok(move |report| Ok(writeln!(socket, "{}", serde_json::to_string(&report)?)?))
 }

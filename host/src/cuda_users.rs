@@ -2,6 +2,7 @@
 //! held back from the stream, so that they can go as a graph.
 
 use crate::{Error, Result};
+use maar_os::library::Library;
 use std::ffi::{CStr, c_int, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
@@ -12,12 +13,7 @@ static SEEN: AtomicBool = AtomicBool::new(false);
 
 /// A function of the driver, if that is loaded.
 fn function(name: &CStr) -> Option<*mut c_void> {
-    // SAFETY: with `RTLD_NOLOAD` no code runs, and the handle is never closed.
-    let address = unsafe {
-        let driver = libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-        if driver.is_null() { driver } else { libc::dlsym(driver, name.as_ptr()) }
-    };
-    Some(address).filter(|address| !address.is_null())
+    Some(Library::loaded(c"libcuda.so.1")?.symbol(name)?.as_ptr())
 }
 
 #[inline]

@@ -4,10 +4,10 @@
 //! so each file is brought up to date after every call that waits, and soon after any other.
 
 use crate::abi::settings;
-use crate::linux::fork::{self, Hazard};
-use crate::linux::{files, threads};
+use crate::fork::{self, Hazard};
 use crate::output::{self, Output};
 use crate::{Error, Result, Scope, catch, log, process, swap};
+use maar_os::{files, process::at_exit, threads};
 use parking_lot::{Condvar, Mutex};
 use serde::Serialize;
 use std::path::{Path, PathBuf};
@@ -116,7 +116,7 @@ pub(crate) fn opened() {
     if UNFINISHED.load(Relaxed) {
         // Once more, so that it runs before the handlers that the driver has just registered.
         static ONCE: Once = Once::new();
-        ONCE.call_once(|| threads::at_exit(on_exit));
+        ONCE.call_once(|| at_exit(on_exit));
         after_call(true);
     }
 }
@@ -167,7 +167,7 @@ pub(crate) fn is_exiting() -> bool {
 /// Has the process's files completed when it exits.
 pub(crate) fn finish_at_exit() {
     if !UNFINISHED.swap(true, Relaxed) {
-        threads::at_exit(on_exit);
+        at_exit(on_exit);
     }
 }
 

@@ -1,6 +1,6 @@
 //! Host memory that devices reach by DMA.
 
-use crate::linux::pages::Pages;
+use crate::pages::{self, Pages};
 use crate::{Result, Scope};
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
@@ -16,7 +16,7 @@ pub struct HostMemory {
 impl Scope {
     /// Allocates memory for fast copies. It needs no device to be open.
     pub fn allocate_host_memory(&self, bytes: usize) -> Result<HostMemory> {
-        let pages = Arc::new(Pages::new(bytes)?);
+        let pages = pages::allocate(bytes)?;
         let mut members = self.members()?;
         members.each_device(|state| state.raw.register(&pages));
         members.host_memory.insert(pages.address(), pages.clone());

@@ -15,15 +15,16 @@ pub mod cuda_users;
 mod device;
 mod environment;
 mod error;
+mod fork;
 mod handle;
 mod handle_table;
 mod host_memory;
-mod linux;
 mod loader;
 mod log;
 mod observe;
 #[doc(hidden)]
 pub mod output;
+mod pages;
 mod plugin;
 mod process;
 mod properties;
@@ -37,10 +38,10 @@ pub mod trace;
 
 pub use device::{Binding, Device, KernelInfo, Launch, ParameterInfo};
 pub use error::{Error, Result, catch};
+#[doc(hidden)]
+pub use fork::{check as check_fork, is_stranded as is_forked};
 pub use handle::{Buffer, Kernel, Mark, Program, Ticket};
 pub use host_memory::HostMemory;
-#[doc(hidden)]
-pub use linux::fork::{check as check_fork, is_stranded as is_forked};
 pub use loader::find_plugin;
 pub use maar_plugin_abi as abi;
 pub use maar_plugin_abi::Region;

@@ -1,8 +1,8 @@
 //! Finding a plugin's file, and checking that it speaks our ABI.
 
 use crate::abi::*;
-use crate::linux::{elf, library};
 use crate::{Error, Result};
+use maar_os::{library, private_copy::PrivateCopy};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
@@ -57,7 +57,7 @@ pub(crate) struct Image {
     pub(crate) table: MaarPlugin,
     pub(crate) name: String,
     pub(crate) build_id: String,
-    _copy: library::PrivateCopy,
+    _copy: PrivateCopy,
 }
 
 // SAFETY: the table's pointers are to constant strings, and any thread may call its entries.
@@ -68,12 +68,14 @@ unsafe impl Sync for Image {}
 impl Image {
     /// The error says why the file is no usable plugin.
     pub(crate) fn load(file: &Path, bytes: &[u8]) -> Result<Self, String> {
-        elf::check(bytes)?;
         // SAFETY: whoever names a plugin trusts its code, as with any library.
-        let copy = unsafe { library::PrivateCopy::load(file, bytes) }?;
+        let copy = unsafe { PrivateCopy::load(file, bytes) }?;
+        if copy.is_original() {
+            tracing::warn!("`ulimit -f` allows no copy of {file:?}, so don't overwrite it");
+        }
         // SAFETY: this is the symbol's type in the ABI.
-        let entry = unsafe { copy.library.get::<MaarPluginEntry>(c"maar_plugin") };
-        let entry = entry.ok().and_then(|symbol| *symbol);
+        let entry: MaarPluginEntry =
+            copy.symbol(c"maar_plugin").map(|address| unsafe { library::function(address) });
         let entry = entry.ok_or("it is not a Maar plugin: it doesn't export maar_plugin")?;
         // SAFETY: the entry takes nothing, and returns null or a table that begins with its size.
         let table = unsafe { checked_table(entry()) }?;

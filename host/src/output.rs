@@ -3,11 +3,10 @@
 //! A file is locked while it is written, and nothing changes it before it has the lock. So no run
 //! spoils another's file, which for a trace, being mapped, would crash that program.
 
-use crate::linux::files::{self, Lock};
+use maar_os::files::{self, Lock};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, ErrorKind, Seek, Write};
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 fn busy() -> io::Error {
@@ -43,7 +42,7 @@ impl Output {
         if self.is_file() {
             files::check_size_limit(offset + bytes.len() as u64)?;
         }
-        self.file.write_all_at(bytes, offset)
+        files::write_at(&self.file, bytes, offset)
     }
 
     /// Makes these bytes all that it holds. Where they don't fit, it stays as it was.

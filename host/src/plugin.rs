@@ -1,11 +1,11 @@
 //! A loaded build of a plugin.
 
 use crate::abi::{MAAR_UNSUPPORTED, MaarPlugin};
-use crate::linux::fork::Hazard;
-use crate::linux::library::Stamp;
+use crate::fork::Hazard;
 use crate::loader::Image;
 use crate::raw::Settings;
 use crate::{Error, Result, find_plugin};
+use maar_os::files::Stamp;
 use parking_lot::Mutex;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};

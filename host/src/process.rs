@@ -1,7 +1,7 @@
 //! The sessions that a whole process shares.
 
 use crate::abi::{MAAR_INVALID_ARGUMENT, settings};
-use crate::linux::fork::Hazard;
+use crate::fork::Hazard;
 use crate::raw::Settings;
 use crate::{Error, Plugin, Result, Scope, Session};
 use parking_lot::Mutex;

@@ -2,9 +2,9 @@
 
 use crate::abi::MAAR_UNSUPPORTED;
 use crate::device::{Gate, state::State};
-use crate::linux::fork;
-use crate::linux::pages::PagesByAddress;
+use crate::fork;
 use crate::observe::Observers;
+use crate::pages::PagesByAddress;
 use crate::raw::{RawDevice, Settings};
 use crate::trace::Call;
 use crate::{Device, Result, Session, Stats, environment, process};

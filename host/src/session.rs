@@ -1,7 +1,7 @@
 //! A plugin in use.
 
 use crate::abi::MaarNativeDevice;
-use crate::linux::fork::Hazard;
+use crate::fork::Hazard;
 use crate::raw::{ModuleUse, RawDevice, Settings};
 use crate::{Device, Plugin, Properties, Result, Scope, environment};
 use parking_lot::Mutex;

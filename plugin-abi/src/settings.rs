@@ -2,7 +2,6 @@
 //! command's help and the manual all go by this.
 
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 /// What a setting's value is.
@@ -84,7 +83,9 @@ pub fn parse<T>(
     value: Option<OsString>,
     parser: Parser<T>,
 ) -> Result<Option<T>, BadValue> {
-    let value = value.as_ref().map(|value| OsStr::from_bytes(value.as_bytes().trim_ascii()));
+    let value = value.as_ref().map(|value| value.as_encoded_bytes().trim_ascii());
+    // SAFETY: it was cut only next to ASCII.
+    let value = value.map(|value| unsafe { OsStr::from_encoded_bytes_unchecked(value) });
     let parse = |value| parser(value).map_err(|choices| BadValue::new(key, value, choices));
     value.filter(|value| !value.is_empty()).map(parse).transpose()
 }
@@ -95,7 +96,7 @@ pub fn read<T>(key: &str, parser: Parser<T>) -> Result<Option<T>, BadValue> {
 }
 
 pub fn flag(value: &OsStr) -> Result<bool, &'static str> {
-    match value.as_bytes().trim_ascii().to_ascii_lowercase().as_slice() {
+    match value.as_encoded_bytes().trim_ascii().to_ascii_lowercase().as_slice() {
         b"1" | b"true" | b"yes" | b"on" => Ok(true),
         b"0" | b"false" | b"no" | b"off" => Ok(false),
         _ => Err("1 or 0"),

@@ -1,6 +1,6 @@
 //! Copies on the CPU, spread over threads when one core can't keep up with the bus.
 
-use crate::process;
+use maar_os::memory;
 use maar_plugin_abi::Region;
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering};
@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 const PIECE_BYTES: u64 = 64 << 10;
 /// Below this, waking a thread takes longer than the copy.
 const PARALLEL_BYTES: u64 = 1 << 20;
-const HUGE_PAGE_BYTES: u64 = 2 << 20;
+const HUGE_PAGE_BYTES: u64 = memory::HUGE_PAGE_BYTES as u64;
 
 /// How long a helper looks out for a transfer's next chunk. Waking it would take as long.
 const LOOKOUT: Duration = Duration::from_micros(100);
@@ -121,9 +121,9 @@ impl HostCopier {
         let skip = target.align_offset(HUGE_PAGE_BYTES as usize) as u64;
         let pages = bytes.saturating_sub(skip) / HUGE_PAGE_BYTES;
         if pages >= 2
-            && process::prefer_huge_pages(
-                target.wrapping_add(skip as usize),
-                pages * HUGE_PAGE_BYTES,
+            && memory::prefer_huge_pages(
+                target.addr() + skip as usize,
+                (pages * HUGE_PAGE_BYTES) as usize,
             )
         {
             let pieces = (0..pages)

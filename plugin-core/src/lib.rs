@@ -48,8 +48,9 @@ pub use command::{
 pub use description::{Description, Limits};
 pub use error::{Error, Result};
 pub use faults::Faults;
+pub use maar_os::library::own_build_id as build_id;
+pub use maar_os::system::monotonic_ns;
 pub use maar_plugin_abi as abi;
-pub use process::{build_id, monotonic_ns};
 pub use program::{BufferParameter, Code, Signature, ptx_arguments};
 pub use repeats::{Repeats, Sighting};
 pub use settings::Settings;

@@ -3,9 +3,9 @@
 //! Generated bindings fix one CUDA version when they are built, and panic on a symbol that the
 //! driver lacks. These entries never change, and a missing one is an error that names it.
 
-use libloading::Library;
+use maar_os::library::{Library, function};
 use maar_plugin_core::{Error, Result};
-use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
 use std::sync::OnceLock;
 
 const LIBRARY: &str = "libcuda.so.1";
@@ -72,11 +72,12 @@ macro_rules! functions {
 
         impl $table {
             /// Fails with the name of a function that the library lacks.
-            fn find(library: &Library) -> std::result::Result<Self, &'static str> {
+            fn find(library: Library) -> std::result::Result<Self, &'static str> {
                 Ok(Self {$($name: {
                     let name = concat!(stringify!($name) $(, stringify!($version))?);
+                    let address = CString::new(name).ok().and_then(|name| library.symbol(&name));
                     // SAFETY: the types are those of cuda.h, and the library is never unloaded.
-                    *unsafe { library.get(name) }.map_err(|_| name)?
+                    unsafe { function(address.ok_or(name)?) }
                 },)*})
             }
         }
@@ -168,13 +169,10 @@ impl Cuda {
             Error::NoDevice(format!("no CUDA driver can be used: {cause}. {advice}"))
         };
         // SAFETY: the driver's initializers ask nothing of us.
-        let library = unsafe { Library::new(LIBRARY) }.map_err(|error| {
-            missing(std::error::Error::source(&error).unwrap_or(&error).to_string())
-        })?;
-        let library = std::mem::ManuallyDrop::new(library);
+        let library = unsafe { Library::load(LIBRARY.as_ref()) }.map_err(missing)?;
         let functions =
-            Functions::find(&library).map_err(|name| missing(format!("{LIBRARY} lacks {name}")))?;
-        let cuda = Self { functions, graphs: GraphFunctions::find(&library).ok() };
+            Functions::find(library).map_err(|name| missing(format!("{LIBRARY} lacks {name}")))?;
+        let cuda = Self { functions, graphs: GraphFunctions::find(library).ok() };
         // SAFETY: it takes no pointer.
         match unsafe { (cuda.functions.cuInit)(0) } {
             SUCCESS => Ok(LOADED.get_or_init(|| cuda)),

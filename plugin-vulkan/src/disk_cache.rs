@@ -8,7 +8,6 @@
 use maar_plugin_core::rlimit;
 use std::fs;
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
@@ -64,7 +63,7 @@ impl DiskCache {
 
     fn try_store(&self, file: &Path, data: &[u8]) -> io::Result<()> {
         let Some(folder) = &self.folder else { return Ok(()) };
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        maar_os::files::create_private_folder(folder)?;
         let mut draft = tempfile::NamedTempFile::with_prefix_in(DRAFT, folder)?;
         draft.write_all(&[&checksum(file, data), data].concat())?;
         draft.persist(file)?;

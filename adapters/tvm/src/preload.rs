@@ -2,18 +2,14 @@
 //! later, and `maar._tvm` serves it.
 
 use maar_host::abi::settings;
-use std::ffi::{CStr, CString, c_void};
+use maar_os::library::{self, Address, Library};
+use std::ffi::CStr;
 use std::io::Write;
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 
 /// `tvm::runtime::DeviceAPI::Get`.
 const OF_TVM: &CStr = c"_ZN3tvm7runtime9DeviceAPI3GetE8DLDeviceb";
 
-/// A preloaded library starts after those that the program links.
-#[used]
-#[unsafe(link_section = ".init_array")]
-static AT_LOAD: extern "C" fn() = at_load;
+maar_os::at_load!(at_load);
 
 extern "C" fn at_load() {
     _ = maar_host::catch(|| {
@@ -29,9 +25,8 @@ extern "C" fn at_load() {
     });
 }
 
-fn symbol(name: &CStr) -> Option<*mut c_void> {
-    // SAFETY: the name is terminated.
-    Some(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) }).filter(|at| !at.is_null())
+fn symbol(name: &CStr) -> Option<Address> {
+    Library::GLOBAL.symbol(name)
 }
 
 fn load_shim() -> Result<(), String> {
@@ -39,27 +34,14 @@ fn load_shim() -> Result<(), String> {
     let mut version = [0u32; 3];
     if let Some(address) = symbol(c"TVMFFIGetVersion") {
         // SAFETY: the type is that of tvm/ffi/c_api.h.
-        let get: extern "C" fn(&mut [u32; 3]) = unsafe { std::mem::transmute(address) };
+        let get: extern "C" fn(&mut [u32; 3]) = unsafe { library::function(address) };
         get(&mut version);
     }
     // As `shipped_build_fits` in `maar._tvm_shim`.
     let [0, 1, 13..=16] = version else {
         return Err(format!("the shipped shim doesn't fit TVM-FFI {version:?}; {ADVICE}"));
     };
-    // SAFETY: zeros are a valid `Dl_info`, and for this function the loader fills in a path.
-    let own = unsafe {
-        let mut info: libc::Dl_info = std::mem::zeroed();
-        (libc::dladdr(at_load as *const c_void, &mut info) != 0)
-            .then(|| CStr::from_ptr(info.dli_fname))
-    };
-    let own = Path::new(std::ffi::OsStr::from_bytes(own.unwrap_or_default().to_bytes()));
-    let path = CString::new(own.with_file_name("libmaar_tvm.so").as_os_str().as_bytes());
-    // SAFETY: the library's constructor registers it with TVM, which has started. The loader's
-    // message is valid until its next call on this thread.
-    unsafe {
-        if libc::dlopen(path.unwrap_or_default().as_ptr(), libc::RTLD_NOW).is_null() {
-            return Err(format!("{}; {ADVICE}", CStr::from_ptr(libc::dlerror()).to_string_lossy()));
-        }
-    }
-    Ok(())
+    let path = library::own_path().unwrap_or_default().with_file_name("libmaar_tvm.so");
+    // SAFETY: the library's constructor registers it with TVM, which has started.
+    unsafe { Library::load(&path) }.map(drop).map_err(|cause| format!("{cause}; {ADVICE}"))
 }

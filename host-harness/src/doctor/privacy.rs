@@ -21,8 +21,8 @@ pub(super) struct Filter {
 impl Filter {
     pub(super) fn new(plugin: &Path) -> Self {
         let mut secrets = vec![plugin.to_string_lossy().into_owned()];
-        let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-        secrets.extend([host.trim(), host.trim().split('.').next().unwrap_or("")].map(Into::into));
+        let host = maar_os::system::host_name();
+        secrets.extend([&host, host.split('.').next().unwrap_or("")].map(Into::into));
         for (name, value) in std::env::vars_os() {
             let value = value.to_string_lossy();
             if name == "HOME" {

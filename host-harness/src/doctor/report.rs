@@ -47,11 +47,9 @@ impl<'a> Report<'a> {
             failures: Vec::new(),
         };
         let (version, machine) = (env!("CARGO_PKG_VERSION"), std::env::consts::ARCH);
-        // What follows the number may name whoever built the kernel.
-        let kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
-        let kernel = kernel.split(|c: char| c != '.' && !c.is_ascii_digit()).next().unwrap_or("");
+        let system = maar_os::system::version();
         let build = if cfg!(debug_assertions) { ", unoptimized" } else { "" };
-        report.write(&format!("maar doctor {version}{build}, on {machine} Linux {kernel}\n\n"))?;
+        report.write(&format!("maar doctor {version}{build}, on {machine} {system}\n\n"))?;
         report.bar.enable_steady_tick(Duration::from_millis(250));
         Ok(report)
     }

@@ -2,7 +2,6 @@
 //!
 //! The work is done inside the program, which gets its options as `MAAR_*` variables.
 
-mod linux;
 mod outputs;
 
 use std::ffi::OsString;
@@ -11,6 +10,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
+use maar_os::child;
 
 use crate::{Verdict, installation};
 use outputs::Outputs;
@@ -72,7 +72,7 @@ pub(crate) struct Args {
 pub(crate) fn main(args: Args) -> Result<Verdict> {
     let mut command = Command::new(&args.command[0]);
     command.args(&args.command[1..]).env("MAAR_TVM", "1").env("MAAR_TINYGRAD", "1");
-    linux::preload(&mut command, &installation::library_dir()?)?;
+    child::preload(&mut command, &installation::library_dir()?, installation::LIBRARY)?;
     if let Some(plugin) = &args.plugin {
         // Check it now: the program may swallow the error, or change its folder.
         command.env("MAAR_PLUGIN", maar_host::Plugin::load(plugin)?.path());
@@ -89,9 +89,9 @@ pub(crate) fn main(args: Args) -> Result<Verdict> {
 
     let outputs = Outputs::prepare(&args, &mut command)?;
     if outputs.is_empty() {
-        return Ok(not_started(&args, &linux::become_command(command)));
+        return Ok(not_started(&args, &child::become_command(command)));
     }
-    let status = match linux::supervise(command) {
+    let status = match child::supervise(command) {
         Ok(status) => status,
         Err(error) => return Ok(not_started(&args, &error)),
     };
@@ -101,7 +101,7 @@ pub(crate) fn main(args: Args) -> Result<Verdict> {
         Err(error) => eprintln!("maar: {error:#}"),
         Ok(()) => {}
     }
-    Ok(Verdict::Status(linux::end_like(status)))
+    Ok(Verdict::Status(child::end_like(status)))
 }
 
 /// Gives the status that a shell would.

@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -102,11 +101,8 @@ enum Target {
 
 impl Target {
     fn open(path: &Path) -> io::Result<Self> {
-        let is_stream = path.metadata().is_ok_and(|file| {
-            let inherited = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-            let mut inherited = inherited.filter_map(|entry| entry.path().metadata().ok());
-            !file.is_file() || inherited.any(|f| (f.dev(), f.ino()) == (file.dev(), file.ino()))
-        });
+        let is_stream =
+            path.metadata().is_ok_and(|file| !file.is_file() || maar_os::files::is_open(&file));
         match is_stream {
             true => File::options().append(true).open(path).map(Self::Stream),
             false => Output::open(path).map(Self::File),

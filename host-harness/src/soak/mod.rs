@@ -2,7 +2,6 @@
 
 mod kernel;
 mod lane;
-mod linux;
 mod regions;
 mod workbench;
 
@@ -157,7 +156,9 @@ fn work(
 fn print_row(start: Instant, lanes: &[Lane], tally: &Tally) {
     let mebibytes = |bytes: u64| bytes as f64 / f64::from(1 << 20);
     let level = |name| mebibytes(lanes.iter().map(|lane| lane.counter(name)).sum());
-    let usage = linux::Usage::now();
+    // Freed memory that the allocator keeps for its threads would look like a leak.
+    maar_os::memory::trim_heaps();
+    let usage = maar_os::system::Usage::now();
     println!(
         "{:7} {:10} {:9.1} {:11.1} {:13.1} {:8} {:6}",
         start.elapsed().as_secs(),

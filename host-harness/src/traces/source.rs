@@ -1,7 +1,6 @@
 //! A trace file as checked steps.
 
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -140,7 +139,6 @@ pub(super) fn shown(path: &Path) -> String {
 }
 
 pub(super) fn is_same_file(one: &Path, other: &Path) -> bool {
-    let [one, other] =
-        [one, other].map(|path| path.metadata().ok().map(|file| (file.dev(), file.ino())));
-    one.is_some() && one == other
+    let files = one.metadata().ok().zip(other.metadata().ok());
+    files.is_some_and(|(one, other)| maar_os::files::is_same(&one, &other))
 }

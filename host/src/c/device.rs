@@ -2,7 +2,7 @@
 
 use super::{c_string, entry};
 use crate::abi::*;
-use crate::linux::fork;
+use crate::fork;
 use crate::{
     Binding, Buffer, Device, Error, Kernel, Launch, Mark, Program, Properties, Result, Session,
     Ticket,

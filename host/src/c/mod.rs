@@ -11,7 +11,6 @@ mod reflection;
 use crate::abi::*;
 use crate::{Result, catch};
 use std::ffi::{CStr, CString, OsStr, c_char};
-use std::os::unix::ffi::OsStrExt;
 
 /// Runs a function's body, and reports its error or panic.
 ///
@@ -34,7 +33,7 @@ unsafe fn path<'a>(pointer: *const c_char, what: &str) -> Result<&'a OsStr> {
         return Err(read::BadArgument(format!("{what} is null")).into());
     }
     // SAFETY: it is not null, so the caller passed a C string that lives for `'a`.
-    Ok(OsStr::from_bytes(unsafe { CStr::from_ptr(pointer) }.to_bytes()))
+    Ok(maar_os::text::from_bytes(unsafe { CStr::from_ptr(pointer) }.to_bytes()))
 }
 
 /// Paths, JSON and what came from C have no NUL.

@@ -2,12 +2,11 @@
 
 use super::{c_string, entry, path};
 use crate::abi::*;
-use crate::linux::fork::{self, Hazard};
+use crate::fork::{self, Hazard};
 use crate::{Error, HostMemory, Scope, process};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::ffi::{CString, c_char, c_void};
-use std::os::unix::ffi::OsStringExt;
 
 static HOST_MEMORY: Mutex<BTreeMap<usize, HostMemory>> = Mutex::new(BTreeMap::new());
 
@@ -47,7 +46,7 @@ pub unsafe extern "C" fn maar_plugin_path(
         entry(error, || {
             let file = read::output(file, "the place for the path")?;
             let found = crate::find_plugin(path(name, "the plugin's name")?)?;
-            file.write(c_string(found.into_os_string().into_vec()).into_raw());
+            file.write(c_string(maar_os::text::bytes(found.as_ref())).into_raw());
             Ok(())
         })
     }

@@ -4,7 +4,7 @@ use super::buffers::Sharing;
 use super::state::Marked;
 use super::{Device, closed};
 use crate::abi::*;
-use crate::linux::fork;
+use crate::fork;
 use crate::raw::CommandSink;
 use crate::trace::Call;
 use crate::{Buffer, Error, Mark, Result};

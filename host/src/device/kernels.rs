@@ -3,7 +3,7 @@
 use super::Device;
 use super::state::{KernelSource, Source};
 use crate::abi::*;
-use crate::linux::fork;
+use crate::fork;
 use crate::observe::Described;
 use crate::trace::{self, Call};
 use crate::{Buffer, Kernel, Program, Result};

@@ -3,7 +3,7 @@
 use super::Device;
 use super::buffers::Sharing;
 use crate::abi::*;
-use crate::linux::fork;
+use crate::fork;
 use crate::observe::Described;
 use crate::trace::Call;
 use crate::{Buffer, Error, Result, Ticket};

@@ -13,7 +13,7 @@ pub use kernels::{Binding, Launch};
 pub use reflection::{KernelInfo, ParameterInfo};
 
 use crate::abi::*;
-use crate::linux::fork;
+use crate::fork;
 use crate::observe::Described;
 use crate::trace::Call;
 use crate::{Counters, Error, Properties, Result, Session, Ticket, environment};

@@ -3,8 +3,8 @@
 //! A write can be cut only between pages, so no item lies across two, and items are written over
 //! spaces, once the ending has moved past them.
 
-use crate::linux::files::{self, PAGE_BYTES};
 use crate::output::Output;
+use maar_os::files::{self, PAGE_BYTES};
 use std::fmt::{Arguments, Write};
 use std::io;
 use std::path::Path;

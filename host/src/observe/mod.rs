@@ -15,10 +15,10 @@ pub(crate) use names::Names;
 pub use profile::{Profile, ProfileRow};
 
 use crate::device::state::State;
-use crate::linux::threads::now_ns;
 use crate::raw::{RawDevice, Settings, SpanSink};
 use crate::trace::Call;
 use crate::{Result, Session};
+use maar_os::system::monotonic_ns as now_ns;
 use parking_lot::Mutex;
 use recorder::Recorder;
 use std::sync::Arc;

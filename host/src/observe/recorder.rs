@@ -6,10 +6,10 @@
 use super::Described;
 use super::capture::{self, SharedBuffers};
 use crate::device::state::State;
-use crate::linux::threads;
 use crate::raw::Settings;
 use crate::trace::{self, Call, Outcome, Writer};
 use crate::{Error, Plugin, Properties, Result, Session, log};
+use maar_os::signals;
 use parking_lot::{Mutex, MutexGuard};
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -97,7 +97,7 @@ pub(super) fn opening(index: Option<u32>, settings: &Settings) -> Call<'static> 
 impl Recorder {
     /// Starts a trace with what is live on these devices, whose calls must be held back.
     pub(super) fn start(path: &Path, live: &[(&Session, &State)], announce: bool) -> Result<Self> {
-        let writer = threads::without_signals(|| Writer::create(path));
+        let writer = signals::without_any(|| Writer::create(path));
         let mut recording = Recording {
             path: path.into(),
             writer: Some(writer.map_err(|cause| Error::io("record to", path, cause))?),

@@ -2,7 +2,6 @@
 
 use super::json_list::JsonList;
 use crate::abi::*;
-use crate::linux::threads;
 use crate::{Error, Result};
 use parking_lot::Mutex;
 use std::fmt::{Arguments, Display};
@@ -23,6 +22,11 @@ pub(crate) struct Timeline {
 struct Output {
     events: JsonList,
     failure: Option<Error>,
+}
+
+fn this_thread() -> u64 {
+    thread_local!(static ID: u32 = maar_os::threads::id());
+    ID.with(|&id| id.into())
 }
 
 struct Microseconds(u64);
@@ -69,16 +73,16 @@ impl Timeline {
     pub(super) fn call(&self, name: &str, begin_ns: u64, end_ns: u64) {
         let (ts, dur) = (Microseconds(begin_ns), Microseconds(end_ns - begin_ns));
         let fields = format_args!(r#""ph":"X","cat":"call","name":"{name}","ts":{ts},"dur":{dur}"#);
-        self.event(threads::id().into(), fields);
+        self.event(this_thread(), fields);
     }
 
     pub(super) fn span(&self, device: u64, span: &MaarSpan, name: &str) {
         let (category, track) = match span.kind {
             MAAR_SPAN_KERNEL => ("kernel", FIRST_DEVICE_TRACK + device),
             MAAR_SPAN_COPY => ("copy", FIRST_DEVICE_TRACK + device),
-            MAAR_SPAN_SUBMIT => ("submit", threads::id().into()),
-            MAAR_SPAN_WAIT => ("wait", threads::id().into()),
-            MAAR_SPAN_HOST_COPY => ("host_copy", threads::id().into()),
+            MAAR_SPAN_SUBMIT => ("submit", this_thread()),
+            MAAR_SPAN_WAIT => ("wait", this_thread()),
+            MAAR_SPAN_HOST_COPY => ("host_copy", this_thread()),
             _ => return,
         };
         let MaarSpan { begin_ns, end_ns, bytes, ticket, .. } = *span;

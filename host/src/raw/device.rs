@@ -2,8 +2,8 @@
 
 use super::{CommandSink, ModuleUse, SpanSink, c_string, owned, properties};
 use crate::abi::*;
-use crate::linux::fork;
-use crate::linux::pages::{Pages, PagesByAddress};
+use crate::fork;
+use crate::pages::{Pages, PagesByAddress};
 use crate::{Counters, Launch, Properties, Result};
 use parking_lot::Mutex;
 use std::ffi::{c_char, c_void};

@@ -38,10 +38,7 @@ fn checked(call: impl FnOnce(*mut MaarError) -> MaarStatus) -> Result<()> {
 #[cold]
 fn failure(status: MaarStatus, error: &MaybeUninit<MaarError>) -> Error {
     // SAFETY: the message is initialized up to its terminator, and no more is read.
-    let message = unsafe {
-        let length = libc::strnlen(error.as_ptr().cast(), MAAR_ERROR_CAPACITY);
-        std::slice::from_raw_parts(error.as_ptr().cast::<u8>(), length)
-    };
+    let message = unsafe { maar_os::text::terminated(error.as_ptr().cast(), MAAR_ERROR_CAPACITY) };
     match message {
         [] => Error::new(status, format!("the plugin failed with status {status}")),
         message => Error::new(status, String::from_utf8_lossy(message)),

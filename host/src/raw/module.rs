@@ -2,7 +2,7 @@
 
 use super::{RawDevice, c_string, properties};
 use crate::abi::*;
-use crate::linux::fork;
+use crate::fork;
 use crate::loader::Image;
 use crate::{Properties, Result, log};
 use std::ffi::CString;

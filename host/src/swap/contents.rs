@@ -3,7 +3,7 @@
 use crate::Result;
 use crate::abi::{MAAR_OUT_OF_MEMORY, MaarBuffer, Region};
 use crate::device::buffers::{Family, pieces};
-use crate::linux::pages::Pages;
+use crate::pages::{self, Pages};
 use crate::raw::RawDevice;
 use std::ops::Range;
 use std::sync::Arc;
@@ -50,7 +50,7 @@ pub(super) struct Window<'a> {
 impl<'a> Window<'a> {
     /// A window for `total` bytes in all.
     pub(super) fn new(old: &'a RawDevice, new: &'a RawDevice, total: u64) -> Result<Self> {
-        let pages = Arc::new(Pages::new(WINDOW_BYTES)?);
+        let pages = pages::allocate(WINDOW_BYTES)?;
         // Importing it pays only if it is filled several times.
         if total > 2 * WINDOW_BYTES as u64 {
             old.register(&pages);

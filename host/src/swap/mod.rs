@@ -14,7 +14,7 @@ use crate::abi::MAAR_INVALID_STATE;
 use crate::device::Gate;
 use crate::device::buffers::{Family, Sharing};
 use crate::device::state::State;
-use crate::linux::fork::Hazard;
+use crate::fork::Hazard;
 use crate::raw::ModuleUse;
 use crate::scope::{Member, Members};
 use crate::{Error, Plugin, Result, Session, environment};

@@ -5,7 +5,7 @@ use super::imports::Imports;
 use crate::abi::*;
 use crate::device::buffers::{Family, Placement};
 use crate::device::state::{Marked, Source, State};
-use crate::linux::pages::PagesByAddress;
+use crate::pages::PagesByAddress;
 use crate::raw::RawDevice;
 use crate::stats::Carried;
 use crate::{Buffer, Kernel, Program, Result};

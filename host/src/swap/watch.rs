@@ -1,7 +1,7 @@
 //! Swaps a shared session when its plugin's file is rebuilt.
 
-use crate::linux::library::Stamp;
 use crate::{Result, Session, environment, log, process};
+use maar_os::files::Stamp;
 use std::collections::HashMap;
 use std::time::Duration;
 

@@ -7,11 +7,10 @@
 use super::Error;
 use super::compressor::Compressor;
 use super::format::*;
-use super::mapping::{Mapping, Process};
-use crate::linux::files::{self, ALIGNMENT, Lock};
+use maar_os::files::{self, ALIGNMENT, Lock, Mapping};
+use maar_os::process::Process;
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::sync::atomic::{Ordering, compiler_fence};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::JoinHandle;
@@ -173,7 +172,8 @@ impl Store {
                 let headroom = (self.end / 8).clamp(HEADROOM, MOST_HEADROOM);
                 let offset = (self.end + REACH + headroom).max(last + SLOT_BYTES as u64);
                 self.slots[index] = offset.next_multiple_of(ALIGNMENT);
-                let memory = Mapping::new(&self.file, self.slots[index], SLOT_BYTES)?;
+                // SAFETY: the lock keeps other recordings out, and chunks stay short of the slots.
+                let memory = unsafe { Mapping::new(&self.file, self.slots[index], SLOT_BYTES) }?;
                 self.put(&header(&self.slots), 0)?;
                 memory
             }
@@ -187,6 +187,6 @@ impl Store {
 
     fn put(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         files::check_size_limit(offset + bytes.len() as u64)?;
-        self.file.write_all_at(bytes, offset)
+        files::write_at(&self.file, bytes, offset)
     }
 }

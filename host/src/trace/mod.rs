@@ -8,7 +8,6 @@ mod chunks;
 mod compressor;
 mod format;
 mod journal;
-mod mapping;
 mod reader;
 mod spill;
 #[cfg(test)]

@@ -4,10 +4,9 @@
 //! only saves time, so any failure is a miss.
 
 use super::format::SEGMENT_BYTES;
-use crate::linux::files;
+use maar_os::files;
 use std::collections::HashMap;
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 
 /// It starts afresh beyond this many segments, which are 2 GiB.
 const MOST_SEGMENTS: usize = 8192;
@@ -30,7 +29,7 @@ impl Spill {
         };
         let start = out.len();
         out.resize(start + count, 0);
-        let read = file.read_exact_at(&mut out[start..], place + offset);
+        let read = files::read_at(file, &mut out[start..], place + offset);
         read.inspect_err(|_| out.truncate(start)).is_ok()
     }
 
@@ -53,7 +52,7 @@ impl Spill {
         let place = (self.places.len() * SEGMENT_BYTES) as u64;
         files::check_size_limit(place + SEGMENT_BYTES as u64)?;
         let file = self.file.take().map_or_else(tempfile::tempfile, Ok)?;
-        self.file.insert(file).write_all_at(segment, place)?;
+        files::write_at(self.file.insert(file), segment, place)?;
         self.places.insert(number, place);
         Ok(())
     }

@@ -3,16 +3,16 @@
 use super::Device;
 use crate::abi::{MaarBuffer, MaarNativeBuffer, MaarNativeDevice, MaarSharedMemory};
 use crate::command::Cause;
-use crate::process::page_bytes;
 use crate::schedule::Goal;
 use crate::{Backend, Error, Result};
+use maar_os::memory::page_bytes;
 use std::ptr::NonNull;
 
 impl<B: Backend> Device<B> {
     /// # Safety
     /// The pages stay mapped until they are unregistered or the device is dropped.
     pub(crate) unsafe fn register_host_memory(&self, start: *mut u8, bytes: u64) -> Result<()> {
-        let (page, address) = (page_bytes(), start.addr());
+        let (page, address) = (page_bytes() as u64, start.addr());
         let whole_pages = bytes > 0 && (address as u64 | bytes).is_multiple_of(page);
         let end = address.checked_add(bytes as usize).filter(|_| whole_pages);
         let (Some(pointer), Some(end)) = (NonNull::new(start), end) else {

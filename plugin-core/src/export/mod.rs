@@ -51,7 +51,7 @@ unsafe impl Sync for Table {}
 impl Table {
     pub fn new<P: Plugin>(name: &'static CStr) -> Self {
         log::install();
-        let id = crate::process::build_id().unwrap_or_else(|| "unknown".into());
+        let id = crate::build_id().unwrap_or_else(|| "unknown".into());
         let build_id = c_text(&format!("{}+{id}", env!("CARGO_PKG_VERSION")));
         Self(entries::table::<P>(name, Box::leak(build_id.into_boxed_c_str())))
     }

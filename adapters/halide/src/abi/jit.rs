@@ -70,7 +70,7 @@ static RUNTIME: AtomicPtr<Runtime> = AtomicPtr::new(std::ptr::null_mut());
 
 pub(crate) fn find() -> Option<&'static Found> {
     if FOUND.get().is_none() {
-        let library = Library::defining(GET)?;
+        let library = Library::defining(GET, |_| true)?;
         // SAFETY: the name spells out the signature.
         let get = unsafe { function(library.symbol(GET)?) };
         let _ = FOUND.set(Found { get, halide: Halide::new(library) });

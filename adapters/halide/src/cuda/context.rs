@@ -3,7 +3,7 @@
 use super::order;
 use crate::abi::error::{Result, bail};
 use crate::abi::jit;
-use crate::abi::loader::{Address, Library, function};
+use crate::abi::loader::{Address, Library, function, overriding};
 use crate::abi::types::{Code, UserContext};
 use crate::services::call::HalideCall;
 use crate::services::devices::{Lease, Open, Which};
@@ -83,7 +83,7 @@ impl Handlers {
             return Self(chosen);
         }
         GLOBAL.call_once(|| {
-            let libraries = NAMES.map(|name| Library::overriding(name, RUN));
+            let libraries = NAMES.map(|name| overriding(name, RUN));
             libraries.into_iter().flatten().for_each(find_definitions);
         });
         Self([0, 1, 2].map(|hook| Address::new(DEFINED[hook].load(Acquire)).or(chosen[hook])))

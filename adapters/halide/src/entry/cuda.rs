@@ -193,18 +193,15 @@ unsafe fn symbol(call: HalideCall, name: *const c_char) -> Option<Address> {
     order::driver_symbol(unsafe { CStr::from_ptr(NonNull::new(name.cast_mut())?.as_ptr()) })
 }
 
+maar_os::at_load!(warn_of_stock);
+
 /// A program's own definitions win over a library's, and no call would ever reach Maar to say so.
-#[used]
-#[unsafe(link_section = ".init_array")]
-static WARN_OF_STOCK: extern "C" fn() = {
-    extern "C" fn warn() {
-        if Library::GLOBAL.foreign_symbol(context::RUN).is_some() {
-            notify(
-                "Maar: this program holds Halide's own CUDA runtime, so its pipelines don't run on \
-                 Maar. Compile them with no_runtime, and link a runtime built without cuda. \
-                 In CMake, maar_serve_halide does so.",
-            );
-        }
+extern "C" fn warn_of_stock() {
+    if Library::GLOBAL.foreign_symbol(context::RUN).is_some() {
+        notify(
+            "Maar: this program holds Halide's own CUDA runtime, so its pipelines don't run on \
+             Maar. Compile them with no_runtime, and link a runtime built without cuda. \
+             In CMake, maar_serve_halide does so.",
+        );
     }
-    warn
-};
+}

@@ -7,8 +7,8 @@
 use super::{cuda, vulkan};
 use crate::abi::error::{Error, Result, bail, notify, status};
 use crate::abi::jit::{GET, Modules, find};
-use crate::abi::loader;
 use crate::services::settings::DEBUGS_CUDA;
+use maar_os::library;
 use maar_plugin_abi::{MaarError, MaarStatus};
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::Relaxed;
@@ -59,13 +59,13 @@ unsafe extern "C-unwind" fn get(
 }
 
 fn install() -> Result<()> {
-    if !loader::make_maar_global() {
+    if !library::make_own_symbols_global() {
         bail!("Maar can serve Halide's JIT only from libmaar.so");
     }
     if let Some(found) = find() {
         found.halide.as_ref().map_err(Error::clone)?;
         // SAFETY: it has the same signature and contract.
-        if unsafe { loader::redirect(GET, get as *const c_void) } == 0 {
+        if unsafe { library::redirect(GET, get as *const c_void) } == 0 {
             bail!("this libHalide binds its own calls, so Maar can't reach its JIT");
         }
     }

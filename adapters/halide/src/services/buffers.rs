@@ -101,7 +101,7 @@ impl HalideCall {
         buffer.host = unsafe {
             match self.interface.runtime() {
                 Some(Runtime { malloc: Some(malloc), .. }) => malloc(self.user_context, size),
-                _ => libc::aligned_alloc(HOST_ALIGNMENT, size).cast(),
+                _ => maar_os::memory::allocate(size, HOST_ALIGNMENT),
             }
         };
         if buffer.host.is_null() {
@@ -124,7 +124,7 @@ impl HalideCall {
             match self.interface.runtime() {
                 _ if host.is_null() => {}
                 Some(Runtime { free: Some(free), .. }) => free(self.user_context, host),
-                _ => libc::free(host.cast()),
+                _ => maar_os::memory::free(host),
             }
         }
     }

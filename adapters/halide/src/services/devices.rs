@@ -5,6 +5,7 @@
 
 use crate::abi::error::{Error, Result, bail};
 use maar_host::{Buffer, Device, Program};
+use maar_os::threads;
 use maar_plugin_abi::{MAAR_INVALID_STATE, MaarNativeDevice};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use std::collections::BTreeMap;
@@ -103,11 +104,6 @@ pub(crate) fn slot_of(serial: u64) -> usize {
     serial as usize % MOST_DEVICES
 }
 
-fn this_thread() -> usize {
-    // SAFETY: it has no precondition.
-    unsafe { libc::pthread_self() as usize }
-}
-
 impl Devices {
     pub(crate) const fn new() -> Self {
         Self {
@@ -133,7 +129,7 @@ impl Devices {
     fn admit(&self, serial: u64) -> Option<Admitted<'_>> {
         let slot = &self.slots[slot_of(serial)];
         let borrower = slot.borrower.load(Relaxed);
-        let guard = (borrower == 0 || borrower != this_thread()).then(|| slot.gate.read());
+        let guard = (borrower == 0 || borrower != threads::token()).then(|| slot.gate.read());
         // SAFETY: this thread holds the gate, for reading or as the borrower, which doesn't write.
         let open = unsafe { &*slot.gate.data_ptr() };
         open.as_ref().filter(|open| open.serial == serial).map(|open| Admitted { open, guard })
@@ -158,20 +154,21 @@ impl Devices {
     /// Keeps other threads' calls out of a device until `give_back`, and gives its objects.
     pub(crate) fn borrow_queue(&self, serial: u64) -> Result<MaarNativeDevice> {
         let slot = &self.slots[slot_of(serial)];
-        if slot.borrower.load(Relaxed) == this_thread() {
+        if slot.borrower.load(Relaxed) == threads::token() {
             bail!("this thread has acquired the context already; release it first");
         }
         let native = self.enter(serial, |open| open.device.export_device())?;
         self.known.lock().note_native([native.device, native.queue], serial);
         let gate = slot.gate.write();
         gate.as_ref().filter(|open| open.serial == serial).ok_or_else(closed)?.device.flush()?;
-        slot.borrower.store(this_thread(), Relaxed);
+        slot.borrower.store(threads::token(), Relaxed);
         std::mem::forget(gate);
         Ok(native)
     }
 
     pub(crate) fn give_back(&self) {
-        for slot in self.slots.iter().filter(|slot| slot.borrower.load(Relaxed) == this_thread()) {
+        for slot in self.slots.iter().filter(|slot| slot.borrower.load(Relaxed) == threads::token())
+        {
             slot.borrower.store(0, Relaxed);
             // SAFETY: this thread forgot the guard in `borrow_queue`.
             unsafe { slot.gate.force_unlock_write() };
@@ -192,7 +189,7 @@ impl Devices {
     /// Closes a device if `ready` says so, with no call in it.
     pub(crate) fn close_if(&self, serial: u64, ready: impl FnOnce(&Open) -> bool) -> Result<()> {
         let slot = &self.slots[slot_of(serial)];
-        if slot.borrower.load(Relaxed) == this_thread() {
+        if slot.borrower.load(Relaxed) == threads::token() {
             bail!("the device can't be released while this thread holds its context");
         }
         let mut gate = slot.gate.write();

@@ -1,7 +1,7 @@
 //! The settings of Halide's Vulkan runtime, turned into the plugin's.
 
 use crate::abi::error::{Result, bail};
-use crate::abi::loader::{Address, Library, function};
+use crate::abi::loader::{Address, function, overriding};
 use crate::abi::types::UserContext;
 use crate::services::choice::choices;
 use crate::services::settings::{Settings, borrow, environment};
@@ -17,7 +17,7 @@ pub(crate) const RUN: &CStr = c"halide_vulkan_run";
 
 /// The application's own version of one of these functions.
 pub(super) fn overridden(name: &CStr) -> Option<Address> {
-    Library::overriding(name, RUN)?.symbol(name)
+    overriding(name, RUN)?.symbol(name)
 }
 
 /// Text from a `halide_vulkan_set_*` call, or else from the environment.

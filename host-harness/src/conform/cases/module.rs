@@ -76,8 +76,8 @@ fn buffers_and_programs_keep_the_module_running(module: Module) -> Outcome {
 
 /// How many threads and descriptors the process has.
 fn resources() -> [usize; 2] {
-    ["/proc/self/task", "/proc/self/fd"]
-        .map(|path| std::fs::read_dir(path).map_or(0, Iterator::count))
+    let usage = maar_os::system::Usage::now();
+    [usage.threads as usize, usage.files]
 }
 
 fn the_last_release_closes_devices_and_frees_threads(module: Module) -> Outcome {

@@ -1,5 +1,6 @@
 //! The extensions "maar.command_log" and "maar.timestamps".
 
+use maar_os::system::monotonic_ns;
 use std::ffi::{c_char, c_void};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
@@ -118,13 +119,6 @@ fn timestamps(device: Device) -> Outcome<MaarTimestampsExtension> {
     unsafe { device.module.extension(c"maar.timestamps") }
 }
 
-fn now_ns() -> u64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the output is writable.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-}
-
 fn spans_arrive_by_the_wait(device: Device) -> Outcome {
     /// The kind, name, beginning and end.
     type Span = (u32, String, u64, u64);
@@ -139,9 +133,9 @@ fn spans_arrive_by_the_wait(device: Device) -> Outcome {
     // SAFETY: the inbox lives for ever.
     let set_sink = |sink| unsafe { call!(table, set_sink(device.handle, sink, inbox.context())) };
     optional(set_sink(Some(sink)))?;
-    let earliest = now_ns().saturating_sub(CLOCK_SLACK_NS);
+    let earliest = monotonic_ns().saturating_sub(CLOCK_SLACK_NS);
     let launched = work(device)?;
-    let (spans, latest) = (inbox.take(), now_ns() + CLOCK_SLACK_NS);
+    let (spans, latest) = (inbox.take(), monotonic_ns() + CLOCK_SLACK_NS);
     for (_, name, begin, end) in &spans {
         let times = [earliest, *begin, *end, latest];
         check!(times.is_sorted(), "the span of {name:?} is not within its calls: {times:?}");
@@ -163,12 +157,12 @@ fn marks_lie_on_the_monotonic_clock(device: Device) -> Outcome {
     // SAFETY: as above.
     let time = |mark| output(|out| unsafe { call!(table, mark_time(device.handle, mark, out)) });
     let buffer = device.allocate(1 << 20, 0)?;
-    let earliest = now_ns().saturating_sub(CLOCK_SLACK_NS);
+    let earliest = monotonic_ns().saturating_sub(CLOCK_SLACK_NS);
     let first = optional(mark())?;
     device.fill(buffer, 0, 1 << 20, 1)?;
     let second = mark()?;
     let (end, begin) = (optional(time(second))?, time(first)?);
-    let times = [earliest, begin, end, now_ns() + CLOCK_SLACK_NS];
+    let times = [earliest, begin, end, monotonic_ns() + CLOCK_SLACK_NS];
     check!(times.is_sorted(), "two marks are not in order between their calls: {times:?}");
     check_eq!(time(first)?, begin, "a mark's time, asked again");
     refused(time(u64::MAX), MAAR_INVALID_HANDLE, "a mark that was never made")

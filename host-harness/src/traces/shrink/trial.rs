@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::io::{Read, Seek};
-use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -87,7 +86,7 @@ pub(super) fn spawn(mode: Mode, file: &Path, limit: Option<Duration>) -> Result<
     output.read_to_end(&mut bytes)?;
     let text = String::from_utf8_lossy(&bytes);
     let line = text.lines().rev().find_map(|line| line.strip_prefix(MARK)).unwrap_or_default();
-    Ok(match (status.signal(), &line.split(' ').collect::<Vec<_>>()[..]) {
+    Ok(match (maar_os::child::fatal_signal(status), &line.split(' ').collect::<Vec<_>>()[..]) {
         (_, ["mismatch", call]) => Ending::Mismatch(call.parse()?),
         (_, ["fault", call, status]) => Ending::Fault(call.parse()?, status.parse()?),
         (Some(signal), _) => Ending::Signal(signal),
@@ -100,11 +99,8 @@ pub(super) fn spawn(mode: Mode, file: &Path, limit: Option<Duration>) -> Result<
 pub(super) fn main(args: &Args, mode: Mode, file: &Path) -> Result<()> {
     // A hundred trials that crash must not leave a hundred core files, and one that hangs must not
     // outlive its parent.
-    // SAFETY: the limit is readable, and the rest are numbers.
-    unsafe {
-        libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
-        libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
-    }
+    maar_os::child::leave_no_core_file();
+    maar_os::child::end_with_parent();
     let reference = args.reference.side();
     if matches!(mode, Mode::Refresh | Mode::Isolate) {
         let (mut trace, new) = (Trace::checked(file)?, file.with_extension("new"));
