@@ -1,6 +1,7 @@
 """Builds Maar's binaries with cargo, and puts them in the wheel.
 
 MAAR_BUILD_PROFILE names the cargo profile (default: release). CARGO_TARGET_DIR works as usual.
+For another machine, set CARGO_BUILD_TARGET, cargo's linker for it, and CXX.
 """
 
 import json
@@ -47,11 +48,23 @@ def build_tvm_shim(root: Path, folder: Path) -> list[Path]:
     return [shim]
 
 
+def glibc_of_linker(target: str) -> str:
+    variable = f"CARGO_TARGET_{target.upper().replace('-', '_')}_LINKER"
+    command = [os.environ.get(variable, "cc"), "-E", "-P", "-include", "features.h", "-"]
+    text = subprocess.check_output(command, input="__GLIBC__ __GLIBC_MINOR__", text=True)
+    return ".".join(text.split()[-2:])
+
+
 def platform_tag() -> str:
-    """The binaries need no newer C library than the one that they were built on."""
-    library, version = platform.libc_ver()
-    system = "manylinux_" + "_".join(version.split(".")[:2]) if library == "glibc" else "linux"
-    return f"{system}_{platform.machine()}"
+    """The binaries need no newer C library than the one that they were linked with."""
+    if target := os.environ.get("CARGO_BUILD_TARGET"):
+        machine = target.partition("-")[0]
+        glibc = glibc_of_linker(target) if target.endswith("-gnu") else ""
+    else:
+        machine, (library, version) = platform.machine(), platform.libc_ver()
+        glibc = version if library == "glibc" else ""
+    system = "manylinux_" + "_".join(glibc.split(".")[:2]) if glibc else "linux"
+    return f"{system}_{machine}"
 
 
 class Hook(BuildHookInterface[Any]):

@@ -5,7 +5,8 @@ use crate::driver::{ALREADY_REGISTERED, Address, INVALID_VALUE};
 use maar_plugin_core::{Error, Mapping, Result};
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 /// Host memory that every context can reach from its kernels.
 const PORTABLE_AND_MAPPED: u32 = 1 | 2;
@@ -117,7 +118,7 @@ impl Memory {
     /// Where a copy finds it.
     pub(crate) fn reach(&self, current: &Current) -> Result<Address> {
         let Self::Registered(pages) = self else { return Ok(self.address()) };
-        if !pages.holds_registration.load(Relaxed) {
+        if !pages.holds_registration.load(Acquire) {
             pages.register(current)?;
         }
         let mut address = 0;
@@ -148,7 +149,7 @@ impl Registered {
             ))),
             status => current
                 .check(FUNCTION, status)
-                .inspect(|()| self.holds_registration.store(true, Relaxed)),
+                .inspect(|()| self.holds_registration.store(true, Release)),
         }
     }
 }
@@ -164,7 +165,7 @@ impl Drop for Memory {
                 Self::Staging(context, mapping, _) => {
                     context.destroy("cuMemFreeHost", |f| (f.cuMemFreeHost)(mapping.as_ptr()));
                 }
-                Self::Registered(pages) if pages.holds_registration.load(Relaxed) => {
+                Self::Registered(pages) if pages.holds_registration.load(Acquire) => {
                     let start = pages.start.as_ptr();
                     pages
                         .context

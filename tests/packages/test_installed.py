@@ -14,16 +14,7 @@ from types import SimpleNamespace
 import pytest
 
 OUTSIDE = {"MAAR_LIBRARY_DIR": None, "PYTHONPATH": None, "LD_LIBRARY_PATH": None}
-PIPELINE = """
-import halide as hl, numpy as np, maar
-maar.install()
-f, x = hl.Func(), hl.Var()
-f[x] = x * 3
-out = f.gpu_tile(x, hl.Var(), hl.Var(), 8).realize([64], hl.Target("host-vulkan"))
-out.copy_to_host()
-assert np.array_equal(out, np.arange(64) * 3)
-print(maar.stats()["dispatches"], maar.plugin_path("vulkan"))
-"""
+HOSTS = Path(__file__).parent / "hosts"
 
 
 def commit_copy(maar, checkout):
@@ -48,14 +39,11 @@ def seed_build_folder(source, target):
         shutil.copytree(source / name, target / name, symlinks=True)
 
 
-def make_environment(maar, folder):
-    """A virtual environment that borrows our packages, but neither Maar nor TVM."""
-    maar.command(sys.executable, "-m", "venv", "--without-pip", folder)
+def borrow_packages(folder, wanted):
     packages = next(folder.glob("lib/python*/site-packages"))
     for entry in Path(sysconfig.get_path("purelib")).iterdir():
-        if "maar" not in entry.name and "tvm" not in entry.name:
+        if "maar" not in entry.name and wanted(entry.name):
             (packages / entry.name).symlink_to(entry)
-    return folder
 
 
 @pytest.fixture(scope="module")
@@ -71,9 +59,13 @@ def built(module_maar):
     environments = {}
 
     def install(name, source):
-        folder = environments[name] = make_environment(maar, scratch / f"from {name}")
+        folder = environments[name] = scratch / f"from {name}"
+        maar.command(sys.executable, "-m", "venv", "--without-pip", folder)
+        # An isolated build, which is pip's default, doesn't see TVM, and so makes no shim.
+        borrow_packages(folder, lambda package: "tvm" not in package)
         pip = [folder / "bin/python", "-m", "pip", "install", "--no-index", "--no-cache-dir"]
         maar.command(*pip, "--no-build-isolation", source, **how)
+        borrow_packages(folder, lambda package: "tvm" in package)
 
     # A clone's files are the newest, so with it first, cargo compiles only once.
     install("git", f"git+{checkout.as_uri()}")
@@ -95,22 +87,23 @@ def inside(folder):
     return OUTSIDE | {"PATH": os.pathsep.join([str(folder / "bin"), os.environ["PATH"]])}
 
 
+@pytest.mark.parametrize("host", ["halide", "tvm", "tinygrad"])
 @pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
-def test_it_runs_a_pipeline_and_replays_its_trace(maar, built, source):
+def test_it_runs_each_host_and_replays_its_trace(maar, module_maar, built, source, host):
     folder = built.environments[source]
-    env = inside(folder)
-    (maar.scratch / "app.py").write_text(PIPELINE)
-    for way_in in [], ["maar", "run", "--record", "app.trace", "--"]:
-        dispatches, plugin = maar.command(*way_in, "python", "app.py", env=env).stdout.split(" ", 1)
+    # TVM's shim is compiled once for the two sources that lack it, and never for the wheel.
+    env = inside(folder) | {"MAAR_CACHE_DIR": module_maar.scratch / "cache"}
+    if source == "wheel":
+        env["CXX"] = "no-such-compiler"
+    program = shutil.copy(HOSTS / f"on_{host}.py", maar.scratch)
+    ways_in = [["maar", "run", "--record", "app.trace", "--"]]
+    if host == "halide":
+        ways_in.append([])
+    for way_in in ways_in:
+        dispatches, plugin = maar.command(*way_in, "python", program, env=env).stdout.split(" ", 1)
         assert dispatches == "1"
         assert Path(plugin).is_relative_to(folder)
-    maar.command("maar", "replay", "app.trace", env=env)
-
-
-def test_the_wheel_serves_unchanged_tinygrad(maar, built):
-    env = inside(built.environments["wheel"]) | {"DEV": "VULKAN"}
-    script = "from tinygrad import Tensor; print((Tensor([1, 2]) * 3).tolist())"
-    assert maar.command("maar", "run", "--", "python", "-c", script, env=env).stdout == "[3, 6]\n"
+    assert "all match" in maar.command("maar", "replay", "app.trace", env=env).stdout
 
 
 def test_the_wheel_is_for_every_python_and_names_the_tested_compilers(built):

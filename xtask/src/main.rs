@@ -1,5 +1,6 @@
 //! `cargo xtask`: the project's own commands. Each installs what it needs first.
 
+mod aarch64;
 mod process;
 mod setup;
 mod test;
@@ -23,6 +24,8 @@ Usage: cargo xtask COMMAND
   sweep [TARGET]   Compare every Halide operator, and random pipelines, with the CPU
   snapshots        Rewrite snapshots/ to what the scheduler does now
   dist             Build the wheel, the source distribution and the C SDK into dist/
+  dist --aarch64   The same for aarch64 Linux, on an x86-64 machine
+  test --aarch64   Build those packages, and run them under qemu-user
 
 Debian packages come from apt-get, by sudo if need be. All else goes under target/.";
 
@@ -80,21 +83,26 @@ fn snapshots() -> Result<()> {
         .env("INSTA_UPDATE", "always"))
 }
 
-fn dist() -> Result<()> {
+fn dist(for_aarch64: bool) -> Result<()> {
     setup::python_packages("dist")?;
-    run(setup::python("packages/dist.py").current_dir(root()))
+    let mut build = setup::python("packages/dist.py");
+    if for_aarch64 {
+        aarch64::cross(&mut build)?;
+    }
+    run(build.current_dir(root()))
 }
 
 fn dispatch(arguments: &[OsString]) -> Result<()> {
     let rest = arguments.get(1..).unwrap_or_default();
     match arguments.first().and_then(|name| name.to_str()) {
+        Some("test") if rest == ["--aarch64"] => aarch64::test(),
         Some("demo") => benchmark("benches.demo", &[], rest),
         Some("bench") => benchmark("benches", &["glslang-tools", "libvulkan-dev"], rest),
         Some("test") if rest == ["--gpu"] => test::on_gpu(),
         Some("test") => test::on_lavapipe(rest),
         Some("sweep") if rest.len() < 2 => sweep(rest.first()),
         Some("snapshots") if rest.is_empty() => snapshots(),
-        Some("dist") if rest.is_empty() => dist(),
+        Some("dist") if rest.is_empty() || rest == ["--aarch64"] => dist(!rest.is_empty()),
         Some("help" | "--help" | "-h") => {
             println!("{USAGE}");
             Ok(())

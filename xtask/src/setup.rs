@@ -13,7 +13,8 @@ const CARGO_DENY: &str = "0.19.0";
 const NEW_LAVAPIPE: &str = "mesa-lavapipe=26.2.3 vulkan-validation-layers";
 const OLDEST_HALIDE: &str = "19.0.0";
 /// Byte-compiling every module would take longer than the download.
-const PIP_INSTALL: &str = "-m pip install --quiet --disable-pip-version-check --no-compile";
+pub(crate) const PIP_INSTALL: &str =
+    "-m pip install --quiet --disable-pip-version-check --no-compile";
 
 pub(crate) fn debian_packages(names: &[&str]) -> Result<()> {
     if !succeeds(&mut command("apt-get", "--version")) {

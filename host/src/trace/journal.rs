@@ -11,7 +11,7 @@ use maar_os::files::{self, ALIGNMENT, Lock, Mapping};
 use maar_os::process::Process;
 use std::fs::File;
 use std::io;
-use std::sync::atomic::{Ordering, compiler_fence};
+use std::sync::atomic::{Ordering, fence};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::JoinHandle;
 
@@ -178,9 +178,10 @@ impl Store {
                 memory
             }
         };
-        // The new stamp must never stand before old records. Clearing also takes the page faults.
+        // The new stamp must never stand before old records, neither after a kill nor for a reader
+        // on another core. Clearing also takes the page faults.
         memory.bytes().fill(0);
-        compiler_fence(Ordering::SeqCst);
+        fence(Ordering::Release);
         memory.bytes()[..STAMP_BYTES].copy_from_slice(&(segment + 1).to_le_bytes());
         Ok(Slot { memory, used: 0 })
     }

@@ -11,7 +11,7 @@ use maar_plugin_abi::MaarNativeDevice;
 use parking_lot::Mutex;
 use std::ffi::{CStr, c_int, c_void};
 use std::sync::atomic::AtomicPtr;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::{Once, OnceLock};
 
 /// A `CUcontext` or a `CUstream`, on a 64-bit machine.
@@ -46,7 +46,7 @@ static SET: [AtomicPtr<c_void>; 3] = [const { AtomicPtr::new(std::ptr::null_mut(
 /// Replaces a handler, where `None` stands for the default.
 pub(crate) fn set_handler(hook: Hook, handler: Option<Address>) -> Option<Address> {
     let handler = handler.map_or(std::ptr::null_mut(), Address::as_ptr);
-    Address::new(SET[hook as usize].swap(handler, Release))
+    Address::new(SET[hook as usize].swap(handler, AcqRel))
 }
 
 /// Looks for the application's definitions in a library, unless they are those of Halide's own

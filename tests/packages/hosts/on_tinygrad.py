@@ -1,0 +1,7 @@
+"""Under `maar run`, tinygrad gets its device by the package's .pth file."""
+
+import maar
+from tinygrad import Tensor
+
+assert (Tensor([1, 2], device="VULKAN") * 3).tolist() == [3, 6]
+print(maar.stats()["dispatches"], maar.plugin_path("vulkan"))

@@ -1,0 +1,140 @@
+//! Building for aarch64 on an x86-64 machine, and testing the result under `qemu-user`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::process::{both, command, run, succeeds};
+use crate::{root, setup, target_dir, test};
+
+const TARGET: &str = "aarch64-unknown-linux-gnu";
+const CONDA_RUST: &str = "1.94.0";
+/// PyPI has no Halide for aarch64 Linux, and this is the first release of Debian with one that Maar
+/// serves.
+const GUEST_RELEASE: &str = "trixie";
+const GUEST_PACKAGES: &str = "libvulkan1 mesa-vulkan-drivers python3-halide";
+const GUEST_HOSTS: [&str; 2] = ["apache-tvm", "tinygrad"];
+const GUEST_PYTHON: &str = "3.13";
+/// Later versions of qemu can't give a program larger pages than the machine has.
+const QEMU_RELEASE: &str = "bookworm";
+
+fn home() -> PathBuf {
+    target_dir().join("aarch64")
+}
+
+/// A compiler with aarch64's standard library: the user's, or else conda-forge's.
+fn rustc() -> Result<PathBuf> {
+    let has_target = |rustc: &Path| {
+        let folder = command(rustc, "--print target-libdir --target").arg(TARGET).output();
+        folder.is_ok_and(|it| Path::new(String::from_utf8_lossy(&it.stdout).trim()).is_dir())
+    };
+    let own = PathBuf::from(std::env::var_os("RUSTC").unwrap_or_else(|| "rustc".into()));
+    let condas = home().join("rust/bin/rustc");
+    if let Some(found) = [&own, &condas].into_iter().find(|rustc| has_target(rustc)) {
+        return Ok(found.clone());
+    }
+    if succeeds(command("rustup", "target add").arg(TARGET)) && has_target(&own) {
+        return Ok(own);
+    }
+    let packages = ["rust", "rust-std-x86_64-unknown-linux-gnu", &format!("rust-std-{TARGET}")];
+    // Its dependencies are a C compiler, and Debian's serves.
+    let mut create = command("micromamba", "create --quiet --yes -c conda-forge --no-deps");
+    create.args(packages.map(|name| format!("{name}={CONDA_RUST}")));
+    run(create.arg("--prefix").arg(home().join("rust")))
+        .with_context(|| format!("can't get Rust for aarch64; try `rustup target add {TARGET}`"))?;
+    Ok(condas)
+}
+
+/// Has a command that builds the packages build them for aarch64.
+pub(crate) fn cross(build: &mut Command) -> Result<&mut Command> {
+    let machine = std::env::consts::ARCH;
+    ensure!(machine == "x86_64", "--aarch64 is for x86-64 machines, and this is {machine}");
+    setup::debian_packages(&["g++-aarch64-linux-gnu"])?;
+    build.env("RUSTC", rustc()?).env("CARGO_BUILD_TARGET", TARGET);
+    build.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc");
+    Ok(build.env("CARGO_TARGET_DIR", home().join("build")).env("CXX", "aarch64-linux-gnu-g++"))
+}
+
+/// The mirror of Debian that this machine uses.
+fn debian_mirror() -> Result<String> {
+    let list = command("apt-get", "indextargets --no-release-info --format $(REPO_URI)").output();
+    let list = String::from_utf8(list.context("can't start apt-get")?.stdout)?;
+    let mirror = list.lines().find(|address| address.ends_with("/debian/"));
+    mirror.map(Into::into).context("apt's sources name no mirror of Debian")
+}
+
+/// Unpacks packages of any release and architecture, with all that they need, into a folder. It
+/// installs nothing, and so needs no root.
+fn unpack_debian(release: &str, architecture: &str, packages: &str, folder: &Path) -> Result<()> {
+    if folder.is_dir() {
+        return Ok(());
+    }
+    let state = folder.with_extension("partial");
+    for name in ["lists/partial", "archives/partial", "sources.list.d", "root"] {
+        fs::create_dir_all(state.join(name))?;
+    }
+    let keys = "signed-by=/usr/share/keyrings/debian-archive-keyring.gpg";
+    let source = format!("deb [{keys}] {} {release} main\n", debian_mirror()?);
+    fs::write(state.join("sources.list"), source)?;
+    fs::write(state.join("status"), "")?;
+    let apt_get = |arguments: &str| {
+        let mut apt_get = command("apt-get", "-qq -o Debug::NoLocking=1");
+        for option in ["APT::Architecture", "APT::Architectures"] {
+            apt_get.arg(format!("-o{option}={architecture}"));
+        }
+        for (option, name) in [
+            ("State", ""),
+            ("Cache", ""),
+            ("State::status", "status"),
+            ("Etc::sourcelist", "sources.list"),
+            ("Etc::sourceparts", "sources.list.d"),
+        ] {
+            apt_get.arg(format!("-oDir::{option}={}", state.join(name).display()));
+        }
+        run(apt_get.args(arguments.split_whitespace()))
+    };
+    apt_get("update")?;
+    apt_get(&format!("install --no-install-recommends --download-only {packages}"))?;
+    for file in fs::read_dir(state.join("archives"))? {
+        let file = file?.path();
+        if file.extension().is_some_and(|kind| kind == "deb") {
+            let unpacked = succeeds(command("dpkg-deb", "-x").arg(&file).arg(state.join("root")));
+            ensure!(unpacked, "can't unpack {}", file.display());
+        }
+    }
+    fs::rename(state.join("root"), folder)?;
+    Ok(fs::remove_dir_all(state)?)
+}
+
+fn install_guest() -> Result<()> {
+    unpack_debian(QEMU_RELEASE, "amd64", "qemu-user-static", &home().join("qemu"))?;
+    let system = home().join("system");
+    unpack_debian(GUEST_RELEASE, "arm64", GUEST_PACKAGES, &system)?;
+    if !system.join("lib").exists() {
+        // Programs look for the loader there.
+        std::os::unix::fs::symlink("usr/lib", system.join("lib"))?;
+    }
+    let packages = home().join("python");
+    if packages.is_dir() {
+        return Ok(());
+    }
+    let platform = "--only-binary :all: --platform manylinux_2_28_aarch64 --python-version";
+    let mut pip = setup::python(&format!("{} {platform} {GUEST_PYTHON}", setup::PIP_INSTALL));
+    for list in ["dist", "test"] {
+        let pins = fs::read_to_string(root().join(format!("xtask/requirements/{list}.txt")))?;
+        pip.args(pins.lines().filter(|pin| GUEST_HOSTS.iter().any(|host| pin.starts_with(host))));
+    }
+    run(pip.arg("--target").arg(packages))
+}
+
+pub(crate) fn test() -> Result<()> {
+    setup::python_packages("test")?;
+    let dist = home().join("dist");
+    _ = fs::remove_dir_all(&dist);
+    let mut build = test::python("packages/dist.py");
+    cross(build.arg(&dist))?;
+    both(install_guest, || run(&mut build))?;
+    run(&mut test::python("-m pytest -n auto --durations 10 tests/packages/aarch64.py"))
+}
