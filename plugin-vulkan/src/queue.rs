@@ -65,11 +65,8 @@ impl Queue<VulkanDevice> for VulkanQueue {
         let recorded = self.record(&mut slot, submission, sighting != Sighting::Rare);
         let outcome = recorded.and_then(|()| slot.submit(&self.progress, ticket, false));
         match sighting {
-            Sighting::Kept(hash)
-                if outcome.is_ok()
-                    && let Some(slots) = self.kept.get(hash) =>
-            {
-                slots.push(slot)
+            Sighting::Kept(hash) if outcome.is_ok() => {
+                self.kept.get(hash).unwrap_or(&mut self.slots).push(slot)
             }
             Sighting::WorthKeeping(hash) if outcome.is_ok() => {
                 self.kept.keep(hash, batch.clone(), 1, vec![slot])

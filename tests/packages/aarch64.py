@@ -99,7 +99,7 @@ def test_the_emulator_has_the_page_size_that_is_asked_for(machine, page_bytes):
 @pytest.mark.parametrize("page_bytes", PAGE_BYTES)
 def test_the_vulkan_plugin_supports_every_case(machine, page_bytes):
     cases = machine.run(machine.maar, "conform", "--list").splitlines()
-    report = machine.run(machine.maar, "conform", "vulkan", page_bytes=page_bytes)
+    report = machine.run(machine.maar, "conform", "vulkan", "--timeout=600", page_bytes=page_bytes)
     assert re.findall(r"\d+", report.splitlines()[-1]) == [str(len(cases)), "0", "0"], report
 
 
