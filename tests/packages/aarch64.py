@@ -52,6 +52,8 @@ class Machine:
             "MAAR_DISABLE": "cpu_tuning",
             "PYTHONPATH": HOME / "python",
             "PYTHONUSERBASE": folder / "user",
+            # The default has pointer authentication, which takes most of the time to emulate.
+            "QEMU_CPU": "cortex-a76",
             "QEMU_LD_PREFIX": HOME / "system",
             "VK_DRIVER_FILES": HOME / "system/usr/share/vulkan/icd.d/lvp_icd.json",
         }

@@ -108,11 +108,19 @@ fn unpack_debian(release: &str, architecture: &str, packages: &str, folder: &Pat
     Ok(fs::remove_dir_all(state)?)
 }
 
+/// With large pages, qemu reserves no more for a library than its file's size, and the next library
+/// then lands on its variables. Holes at the files' ends prevent that, and take no room.
+fn pad_libraries(folder: &Path) -> Result<()> {
+    let pad = "-type f ( -name *.so -o -name *.so.[0-9]* ) -exec truncate --size=+16M {} +";
+    run(command("find", "").arg(folder).args(pad.split(' ')))
+}
+
 fn install_guest() -> Result<()> {
     unpack_debian(QEMU_RELEASE, "amd64", "qemu-user-static", &home().join("qemu"))?;
     let system = home().join("system");
     unpack_debian(GUEST_RELEASE, "arm64", GUEST_PACKAGES, &system)?;
     if !system.join("lib").exists() {
+        pad_libraries(&system)?;
         // Programs look for the loader there.
         std::os::unix::fs::symlink("usr/lib", system.join("lib"))?;
     }
@@ -126,7 +134,8 @@ fn install_guest() -> Result<()> {
         let pins = fs::read_to_string(root().join(format!("xtask/requirements/{list}.txt")))?;
         pip.args(pins.lines().filter(|pin| GUEST_HOSTS.iter().any(|host| pin.starts_with(host))));
     }
-    run(pip.arg("--target").arg(packages))
+    run(pip.arg("--target").arg(&packages))?;
+    pad_libraries(&packages)
 }
 
 pub(crate) fn test() -> Result<()> {
