@@ -82,12 +82,15 @@ class Api final : public tvm::runtime::DeviceAPI {
     for (std::string item; std::getline(list, item, ',');) items.push_back(item);
     *value = items;
   }
-  void* AllocDataSpace(Device dev, size_t bytes, size_t, DLDataType) final {
+  void* AllocDataSpace(Device dev, size_t bytes, size_t alignment, DLDataType type) final {
+    if (IsPinned(dev)) return Get(kCpu)->AllocDataSpace(kCpu, bytes, alignment, type);
     void* data;
     Check(maar->allocate(Own(dev), bytes, &data));
     return data;
   }
-  void FreeDataSpace(Device dev, void* data) final { maar->free(Own(dev), data); }
+  void FreeDataSpace(Device dev, void* data) final {
+    IsPinned(dev) ? Get(kCpu)->FreeDataSpace(kCpu, data) : maar->free(Own(dev), data);
+  }
   void CopyDataFromTo(DLTensor* from, DLTensor* to, TVMStreamHandle) final {
     size_t bytes = tvm::ffi::GetDataSize(*from);
     if (bytes != tvm::ffi::GetDataSize(*to) || !IsContiguous(*from) || !IsContiguous(*to)) {
@@ -99,6 +102,10 @@ class Api final : public tvm::runtime::DeviceAPI {
   bool SupportsDevicePointerArithmeticsOnHost() final { return type_ == kDLCUDA; }
 
  private:
+  // No copy goes on after its call, so what TVM asks for as pinned can be ordinary memory.
+  static bool IsPinned(Device dev) { return dev.device_type == kDLCUDAHost; }
+  static constexpr Device kCpu{kDLCPU, 0};
+
   Device Own(Device dev) const { return {type_, dev.device_id}; }
 
   DLDeviceType type_;
@@ -259,6 +266,7 @@ Module LoadCuda(Bytes bytes, Sources sources) {
 
 Api* ServeCuda() {
   Api* api = Serve(kDLCUDA, "cuda", "CUDA");
+  Define("device_api.cuda_host", [api]() -> void* { return api; });
   Define("ffi.Module.load_from_bytes.cuda", [](Bytes bytes) { return LoadCuda(bytes, {}); });
   Define("ffi.Module.create.cuda",
          [](Bytes code, String format, Map<String, ObjectRef> functions, Sources sources) {

@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -68,11 +69,13 @@ class Workloads:
             import maar
 
             os.environ["MAAR_TVM_CUDA"] = str(int(kind == "cuda"))
-            os.environ["TVM_CUDA_COMPILE_MODE"] = "nvcc"
             maar.install()
+            # TVM's own calls of nvcc need its compiler, which a GPU machine may lack.
+            tvm.register_global_func("maar.compile_ptx", partial(nvcc, "ptx"), override=True)
         elif runtime == "cuda":
             ctypes.CDLL(str(Path(tvm.__file__).parent / "lib/libtvm_runtime_cuda.so"))
-            tvm.register_global_func("tvm_callback_cuda_compile", nvcc, override=True)
+            callback = "tvm_callback_cuda_compile"
+            tvm.register_global_func(callback, partial(nvcc, "cubin"), override=True)
         elif runtime != "vulkan":
             ctypes.CDLL(runtime)
         self.runtime, self.device = tvm.runtime, tvm.device(kind, 0)
@@ -220,13 +223,13 @@ class Workloads:
         return self.transfer(up=False)
 
 
-def nvcc(source: str, *_: object) -> bytearray:
+def nvcc(form: str, source: str, *_: object) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernels.cu").write_text(source)
         subprocess.run(
-            ["nvcc", "-O3", "-w", "-cubin", "-arch=native", "kernels.cu"], cwd=folder, check=True
+            ["nvcc", "-O3", "-w", f"-{form}", "-arch=native", "kernels.cu"], cwd=folder, check=True
         )
-        return bytearray(Path(folder, "kernels.cubin").read_bytes())
+        return Path(folder, f"kernels.{form}").read_bytes()
 
 
 def sample(workload: Workload) -> float:

@@ -63,6 +63,12 @@ pub(crate) unsafe fn copy(api: Api, from: &Tensor, to: &Tensor, bytes: u64) -> R
     match (location(from, api), location(to, api)) {
         // An empty tensor may have no data pointer.
         _ if bytes == 0 => {}
+        (Location::Host, Location::Host) => {
+            let [source, target] = [from, to]
+                .map(|tensor| tensor.data.cast::<u8>().wrapping_add(tensor.byte_offset as usize));
+            // SAFETY: the caller vouches for the bytes of both.
+            unsafe { std::ptr::copy(source, target, bytes as usize) };
+        }
         (Location::Host, Location::Device(which)) => {
             with_buffers(which, [to], |open, [target]| {
                 let region = Region::contiguous(from.byte_offset, target.origin, bytes);

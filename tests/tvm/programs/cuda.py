@@ -56,6 +56,15 @@ def case_copies_reach_into_a_tensor():
     assert empty((0,), device=DEVICE).numpy().size == 0
 
 
+def case_pinned_tensors_serve_as_host_memory():
+    """The paged KV cache keeps its tables in them."""
+    pinned = tvm.device(3, 0)
+    back = tensor(data, pinned).copyto(DEVICE).copyto(pinned)
+    assert back.device == pinned
+    assert_array_equal(back.copyto(pinned).numpy(), data)
+    assert_array_equal(back.copyto(tvm.cpu()).numpy(), data)
+
+
 def case_an_exported_library_loads_and_one_of_machine_code_is_refused():
     library.export_library("affine.so")
     result = empty((1024,), "int32", DEVICE)
