@@ -39,7 +39,8 @@ def decode_step(small: bool) -> Step:
                 cache[0, :, : at + 1], cache[1, :, : at + 1]
             )
             x = x + seen.reshape(1, width) @ merge
-            x = x + (x.layernorm() @ up).gelu() @ down
+            # Or each layer's `realize` would compute all earlier layers again.
+            x = (x + (x.layernorm() @ up).gelu() @ down).realize()
         return (x.layernorm() @ head).realize()
 
     jit, positions = TinyJit(forward), itertools.cycle(range(context // 2, context))

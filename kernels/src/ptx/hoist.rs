@@ -23,8 +23,18 @@ struct Window {
 /// Whether a load may come before an earlier instruction.
 type MayPass<'a> = &'a dyn Fn(&Instruction, &Instruction) -> bool;
 
-/// With `always`, loads also move where only arithmetic is in their way.
-pub(super) fn hoist(nodes: &mut Vec<Node>, may_pass: MayPass, always: bool) {
+/// Makes all loads first, in code whose stores can't concern them.
+pub(super) fn hoist_all(code: &mut Vec<Instruction>) {
+    let mut window = Window::default();
+    for each in code.drain(..) {
+        let is_early = each.words_from_buffers() > 0 && window.make_way(&each, &|_, _| true);
+        window.code.push((each, is_early));
+    }
+    window.code.sort_by_key(|&(_, is_early)| !is_early);
+    code.extend(window.code.into_iter().map(|(each, _)| each));
+}
+
+pub(super) fn hoist(nodes: &mut Vec<Node>, may_pass: MayPass) {
     let mut window = Window::default();
     for node in std::mem::take(nodes) {
         match node {
@@ -35,12 +45,11 @@ pub(super) fn hoist(nodes: &mut Vec<Node>, may_pass: MayPass, always: bool) {
                 }
                 let is_early = words > 0 && window.make_way(&each, may_pass);
                 window.loaded_words += words;
-                window.gains |= always;
                 window.code.push((each, is_early));
             }
             mut other => {
                 window.finish(nodes);
-                other.children_mut().iter_mut().for_each(|child| hoist(child, may_pass, always));
+                other.children_mut().iter_mut().for_each(|child| hoist(child, may_pass));
                 nodes.push(other);
             }
         }

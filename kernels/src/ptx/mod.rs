@@ -159,10 +159,10 @@ impl Kernel {
     fn lower(&self, features: &Features, plan: &Plan) -> Result<Translation> {
         let mut registers = self.graph.registers.clone();
         let mut nodes = structure::structure(self.graph.blocks.clone(), &mut registers)?;
-        let in_subgroup =
-            features.subgroup_size >= plan.workgroup.iter().product::<u32>().min(WARP);
+        let threads = plan.workgroup.iter().product::<u32>();
+        let in_subgroup = features.subgroup_size >= threads.min(WARP);
         if features.overlaps_loads {
-            unroll::unroll(&mut nodes, &mut registers);
+            unroll::unroll(&mut nodes, &mut registers, threads);
         }
         let order = match (in_subgroup, features.orders_warps) {
             (false, _) => Order::None,
@@ -173,7 +173,7 @@ impl Kernel {
         let lockstep = Lockstep::new(&self.buffers, plan.workgroup, order);
         lockstep.add_barriers(&mut nodes);
         if features.overlaps_loads {
-            hoist::hoist(&mut nodes, &|load, earlier| lockstep.may_pass(load, earlier), false);
+            hoist::hoist(&mut nodes, &|load, earlier| lockstep.may_pass(load, earlier));
         }
         let waits = |op: &Op| match op {
             Op::Barrier(Barrier::Program) => true,

@@ -84,7 +84,37 @@ fn any_reducible_graph_takes_the_ways_that_it_says() {
     }
 }
 
-/// The kind that is unrolled.
+/// Each thread has another count, from below zero. `%r7` is set in the loop, and read only after it.
+#[test]
+fn a_loop_that_tests_first_makes_as_many_turns_as_its_counter_says() {
+    // The counter's start and end, its step, and the test that goes on.
+    let counters = [
+        ("mov.u32 %r3, -1; mov.u32 %r6, %r5;", 1, "lt.s32 %p0, %r3, %r6; @%p0"),
+        ("mov.u32 %r3, -3; mul.lo.s32 %r6, %r5, 3;", 3, "ge.s32 %p0, %r3, %r6; @!%p0"),
+        ("add.s32 %r3, %r5, 1; mov.u32 %r6, 0;", -1, "gt.s32 %p0, %r3, %r6; @%p0"),
+        ("mov.u32 %r3, 0x7ffffff0; add.s32 %r6, %r5, 0x7ffffff1;", 1, "lt.u32 %p0, %r3, %r6; @%p0"),
+        ("mov.u32 %r3, -1; max.s32 %r6, %r5, 0;", 1, "ne.s32 %p0, %r3, %r6; @%p0"),
+    ];
+    let expected = (0..100).flat_map(|thread| {
+        let terms = 1..=(thread - 10i32).max(0) as u32;
+        let sum = terms.clone().fold(0u32, |sum, term| sum.wrapping_mul(3).wrapping_add(term));
+        [sum, terms.last().unwrap_or(0)]
+    });
+    for (start, step, test) in counters {
+        let body = format!(
+            "sub.s32 %r5, %t, 10; {start} mov.u32 %r2, 0; mov.u32 %r7, 0; bra TEST;
+            TURN: ld.global.u32 %r4, [%in]; add.u64 %in, %in, 4; mad.lo.u32 %r2, %r2, 3, %r4;
+            mov.u32 %r7, %r4;
+            TEST: add.s32 %r3, %r3, {step}; setp.{test} bra TURN;
+            mad.wide.u32 %out, %t, 8, %out; st.global.v2.u32 [%out], {{%r2, %r7}};"
+        );
+        for device in devices() {
+            let output = run(&device, &module("", &body), &bytes_of(1..100), 800, [1, 100]);
+            assert_eq!(words(&output), Vec::from_iter(expected.clone()), "{test}");
+        }
+    }
+}
+
 #[test]
 fn a_tiny_loop_makes_as_many_turns_as_its_counter_says() {
     let counters = [
