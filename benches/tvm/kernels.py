@@ -25,6 +25,8 @@ VULKAN = {
     "max_threads_per_block": 1024,
     "max_shared_memory_per_block": 32768,
 }
+# As `Target.from_device` finds them on NVIDIA's GPUs.
+MATRICES = {"supports_cooperative_matrix": True, "max_shared_memory_per_block": 49152}
 # Larger constants become inputs, which each worker makes from a seed.
 LARGEST_CONSTANT = 4096
 
@@ -114,7 +116,7 @@ def main(folder: Path, kinds: list[str]) -> None:
             pipeline = language.pipeline if name == "decode" else relax.get_default_pipeline
             library = tvm.compile(source, targets[kind], relax_pipeline=pipeline(vulkan))
             library.export_library(str(folder / f"{name}-{kind}.so"))
-    matrices = tvm.target.Target(VULKAN | {"supports_cooperative_matrix": True}, host="llvm")
+    matrices = tvm.target.Target(VULKAN | MATRICES, host="llvm")
     tvm.compile(half_product(), matrices).export_library(str(folder / "matrices-vulkan.so"))
 
 

@@ -44,6 +44,20 @@ def case_a_layer_with_transposed_weights_a_bias_and_any_number_of_rows():
         assert_allclose(infer(library, x[:count]), expected[:count], atol=0.05)
 
 
+def case_a_product_may_be_one_step_deep_or_of_any_depth():
+    a, b = halves(32, 200), halves(200, 32)
+    for depth in 32, tvm.te.var("depth", "int64"):
+        shapes, builder = [(32, depth), (depth, 32)], relax.BlockBuilder()
+        factors = [relax.Var("x", relax.TensorType(shape, "float16")) for shape in shapes]
+        with builder.function("main", factors):
+            builder.emit_func_output(op.matmul(*factors, out_dtype="float32"))
+        library = tvm.compile(builder.get(), own_target())
+        assert "CooperativeMatrixMulAdd" in library.mod.imports[0].imports[0].inspect_source()
+        for count in [32] if isinstance(depth, int) else [1, 33, 200]:
+            left, right = a[:, :count].copy(), b[:count]
+            assert_allclose(infer(library, left, right), left.astype("float32") @ right, atol=1e-4)
+
+
 def case_other_products_and_other_targets_take_the_plain_rule():
     a, b = halves(64, 64), halves(64, 64)
     assert not compiled(op.matmul, a, b, target="vulkan")[1]
