@@ -31,6 +31,8 @@ pub struct Features {
     pub divides_exactly: bool,
     /// A minimum or maximum takes -0 for less than 0. The same holds.
     pub orders_zeros: bool,
+    /// A word with its top bit set becomes the nearest float32. The same holds.
+    pub converts_exactly: bool,
     /// Shared memory can be seen as several types at once, those of 8 and 16 bits included.
     pub shared_layout: bool,
     /// The fewest threads in a subgroup, if it can shuffle and vote; else 0.

@@ -17,6 +17,7 @@ const FAST_PATHS: &[&str] = &[
     "graphs",
     "handover",
     "host_import",
+    "int64",
     "mapped_memory",
     "narrow_types",
     "parallel_compile",

@@ -8,7 +8,7 @@ use super::expectations::Thread;
 use super::finding::Finding;
 use super::kernels::Source;
 use super::operands::{THREADS, WORKGROUP};
-use super::routes::{Language, Route};
+use super::routes::Route;
 
 /// The most that any kernel has.
 const ROWS: usize = 10;
@@ -22,8 +22,7 @@ pub(super) fn examine(device: &Device, route: &Route, source: &Source) -> Result
         let sizes = properties.list("subgroup_sizes").flat_map(str::parse);
         trials.extend(sizes.map(|size| (0, Some(size))));
     }
-    let pointers = (route.language == Language::Ptx).then_some(&"int64");
-    let lacking = source.needs.iter().chain(pointers).find(|each| !properties.has_feature(each));
+    let lacking = source.needs.iter().find(|each| !properties.has_feature(each));
     let operands = (source.operands)();
     for (origin, subgroup) in trials {
         let results = match (run(device, route, source, &operands, origin, subgroup), lacking) {

@@ -23,7 +23,7 @@ impl Builder {
             let operands = [vec![StorageClass::Private.into()], ids(&[zero])].concat();
             emit.declare(Op::Variable, Some(pointer), operands)
         });
-        Variable { builder: self, id, ty: Scalar::U32 }
+        Variable { builder: self, id, ty: Scalar::U32, high: None }
     }
 
     /// Starts a block, after the last one has ended.

@@ -19,6 +19,13 @@ impl<'b> Value<'b> {
         pair.unary(Op::Bitcast, Scalar::U32)
     }
 
+    /// The float32 that is nearest to a word, from parts that every driver converts exactly.
+    pub(crate) fn word_to_float(self) -> Self {
+        let [high, low] =
+            [self >> 16, self & 0xffff].map(|part| part.unary(Op::ConvertUToF, Scalar::F32));
+        high * 65536.0 + low
+    }
+
     pub(crate) fn truncated(self) -> Self {
         match self.ty {
             Scalar::F64 => self.by_size(|size| size.function(Glsl::Floor, &[])),

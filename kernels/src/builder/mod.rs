@@ -2,6 +2,8 @@
 
 mod extend;
 mod floats;
+mod halves;
+mod prune;
 mod value;
 
 use std::cell::RefCell;
@@ -35,6 +37,8 @@ struct State {
     capabilities: BTreeSet<Capability>,
     extensions: BTreeSet<&'static str>,
     modes: Vec<Vec<Operand>>,
+    /// Integers of 64 bits are computed as [`halves`].
+    lacks_int64: bool,
 }
 
 /// A function whose last block is the emitter's code.
@@ -51,15 +55,27 @@ pub(crate) struct Variable<'b> {
     builder: &'b Builder,
     id: Word,
     ty: Scalar,
+    /// Of a value in halves, `id` holds the low one and this the other.
+    high: Option<Word>,
 }
 
 impl<'b> Variable<'b> {
     pub(crate) fn get(self) -> Value<'b> {
-        self.builder.raw(Op::Load, self.ty, ids(&[self.id]))
+        let load = |ty, id| self.builder.raw(Op::Load, ty, ids(&[id]));
+        match self.high {
+            Some(high) => Value::from_halves([self.id, high].map(|id| load(Scalar::U32, id))),
+            None => load(self.ty, self.id),
+        }
     }
 
     pub(crate) fn set(self, value: Value) {
-        self.builder.effect(Op::Store, ids(&[self.id, value.id()]));
+        let store = |(id, value): (Word, Value)| {
+            self.builder.effect(Op::Store, ids(&[id, value.id()]));
+        };
+        match self.high {
+            Some(high) => [self.id, high].into_iter().zip(value.halves()).for_each(store),
+            None => store((self.id, value)),
+        }
     }
 }
 
@@ -103,7 +119,20 @@ impl Builder {
             capabilities,
             extensions,
             modes,
+            lacks_int64: false,
         }))
+    }
+
+    /// Its code computes integers of 64 bits in words. One that must be whole, as an address or
+    /// for an atomic, still [`Self::uses`] the type.
+    pub(crate) fn without_int64() -> Self {
+        let builder = Self::new();
+        builder.0.borrow_mut().lacks_int64 = true;
+        builder
+    }
+
+    fn has_in_halves(&self, ty: Scalar) -> bool {
+        ty == Scalar::U64 && self.0.borrow().lacks_int64
     }
 
     /// For what has no typed form. `work` may not use the builder.
@@ -152,7 +181,12 @@ impl Builder {
         self.value(self.emit(|emit| emit.instruction(op, type_id, operands)), ty)
     }
 
-    pub(crate) fn op(&self, op: Op, ty: Scalar, inputs: &[Value]) -> Value<'_> {
+    pub(crate) fn op<'b>(&'b self, op: Op, ty: Scalar, inputs: &[Value<'b>]) -> Value<'b> {
+        if (self.has_in_halves(ty) || inputs.iter().any(|input| self.has_in_halves(input.ty)))
+            && let Some(result) = halves::compute(op, ty, inputs)
+        {
+            return result;
+        }
         self.raw(op, ty, inputs.iter().map(|input| Operand::IdRef(input.id())).collect())
     }
 
@@ -212,11 +246,9 @@ impl Builder {
 
     /// It holds 0 when its function starts.
     pub(crate) fn variable(&self, ty: Scalar) -> Variable<'_> {
-        Variable {
-            builder: self,
-            id: self.local(self.type_id(ty), Some(self.constant(ty, 0).id())),
-            ty,
-        }
+        let local = |ty| self.local(self.type_id(ty), Some(self.constant(ty, 0).id()));
+        let high = self.has_in_halves(ty).then(|| local(Scalar::U32));
+        Variable { builder: self, id: local(high.map_or(ty, |_| Scalar::U32)), ty, high }
     }
 
     fn labels<const N: usize>(&self) -> [Word; N] {
@@ -244,8 +276,12 @@ impl Builder {
         self.0.borrow_mut().end_block(Op::BranchConditional, operands, yes);
         let (first, from_first) = (arm(true), self.jump(merge, no));
         let (second, from_second) = (arm(false), self.jump(merge, merge));
-        let join = |(a, b): (&Value, &Value)| {
+        let phi = |a: Value, b: Value| {
             self.raw(Op::Phi, a.ty, ids(&[a.id(), from_first, b.id(), from_second]))
+        };
+        let join = |(&a, &b): (&Value, &Value)| match self.has_in_halves(a.ty) {
+            true => Value::from_halves([0, 1].map(|half| phi(a.halves()[half], b.halves()[half]))),
+            false => phi(a, b),
         };
         first.iter().zip(&second).map(join).collect()
     }
@@ -345,6 +381,9 @@ impl Builder {
         state.end_block(Op::Return, Vec::new(), 0);
         let void = state.emit.share(Op::TypeVoid, None, Vec::new());
         let main = Operand::IdRef(state.end_function(void, Vec::new()));
+        if state.lacks_int64 {
+            state.functions.iter_mut().for_each(prune::prune);
+        }
         let State { mut emit, functions, capabilities, extensions, modes, .. } = state;
         emit.keep_only_what_serves(&functions);
 

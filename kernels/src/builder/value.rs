@@ -8,7 +8,7 @@ use std::ops;
 use rspirv::dr::Operand;
 use rspirv::spirv::{Capability, Decoration, GlslStd450Op as Glsl, Op, Word};
 
-use super::{Builder, GLSL};
+use super::{Builder, GLSL, halves};
 use crate::spirv::ir::{ids, sign_extend, truncate};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -59,6 +59,14 @@ enum Source {
     Id(Word),
     /// Its bits. It is declared only if some instruction is left that needs it.
     Constant(u64),
+    /// The low one comes first.
+    Halves([Half; 2]),
+}
+
+#[derive(Clone, Copy)]
+enum Half {
+    Id(Word),
+    Constant(u32),
 }
 
 #[derive(Clone, Copy)]
@@ -162,6 +170,7 @@ impl<'b> Value<'b> {
         let bits = match self.source {
             Source::Id(id) => return id,
             Source::Constant(bits) => bits,
+            Source::Halves(_) => return Self::from_words(&self.halves()).id(),
         };
         let (op, operands) = match self.ty.bits() {
             1 => (if bits == 1 { Op::ConstantTrue } else { Op::ConstantFalse }, Vec::new()),
@@ -174,9 +183,48 @@ impl<'b> Value<'b> {
 
     pub(crate) fn known(self) -> Option<u64> {
         match self.source {
-            Source::Id(_) => None,
+            Source::Id(_) | Source::Halves(_) => None,
             Source::Constant(bits) => Some(bits),
         }
+    }
+
+    /// The low and the high word of an integer of 64 bits.
+    pub(super) fn halves(self) -> [Self; 2] {
+        let builder = self.builder;
+        match self.source {
+            Source::Id(_) => self.as_words(),
+            Source::Constant(bits) => [builder.word(bits), builder.word(bits >> 32)],
+            Source::Halves(halves) => halves.map(|half| match half {
+                Half::Id(id) => builder.value(id, Scalar::U32),
+                Half::Constant(bits) => builder.word(bits),
+            }),
+        }
+    }
+
+    /// Undoes [`Self::halves`], with no instruction.
+    pub(super) fn from_halves(words: [Self; 2]) -> Self {
+        let half = |word: Self| match word.known() {
+            Some(bits) => Half::Constant(bits as u32),
+            None => Half::Id(word.id()),
+        };
+        let source = match words.map(Self::known) {
+            [Some(low), Some(high)] => Source::Constant(high << 32 | low),
+            _ => Source::Halves(words.map(half)),
+        };
+        Self { builder: words[0].builder, ty: Scalar::U64, source }
+    }
+
+    /// The two words of any value of 64 bits, by a cast.
+    pub(super) fn as_words(self) -> [Self; 2] {
+        let (builder, pair, id) =
+            (self.builder, self.builder.vector_type(Scalar::U32, 2), self.id());
+        let words = builder.emit(|emit| emit.op(Op::Bitcast, pair, &[id]));
+        [0, 1].map(|half| builder.lane(words, Scalar::U32, half))
+    }
+
+    fn from_words(words: &[Self]) -> Self {
+        let builder = words[0].builder;
+        builder.raw(Op::Bitcast, Scalar::U64, ids(&[builder.vector(words)]))
     }
 
     /// A number as a value of this one's type.
@@ -220,6 +268,11 @@ impl<'b> Value<'b> {
 
     /// One of GLSL's functions, whose result has this value's type.
     pub(crate) fn function(self, function: Glsl, others: &[Self]) -> Self {
+        if self.builder.has_in_halves(self.ty)
+            && let Some(result) = halves::function(function, self, others)
+        {
+            return result;
+        }
         let mut operands =
             vec![Operand::IdRef(GLSL), Operand::LiteralExtInstInteger(function as u32)];
         operands.extend([&self].into_iter().chain(others).map(|input| Operand::IdRef(input.id())));
@@ -334,6 +387,9 @@ impl<'b> Value<'b> {
                 .map(|skipped| self >> u64::from(skipped))
                 .collect();
         }
+        if builder.has_in_halves(self.ty) {
+            return self.halves().into_iter().flat_map(|half| half.split(32, part_bits)).collect();
+        }
         let (pair, id) = (builder.vector_type(Scalar::U32, 2), self.id());
         let halves = builder.emit(|emit| emit.op(Op::Bitcast, pair, &[id]));
         (0..2)
@@ -350,11 +406,10 @@ impl<'b> Value<'b> {
         if bits == 64 {
             let halves: Vec<_> =
                 parts.chunks(parts.len() / 2).map(|half| Self::join(half, part_bits)).collect();
-            return first.builder.raw(
-                Op::Bitcast,
-                Scalar::U64,
-                ids(&[first.builder.vector(&halves)]),
-            );
+            return match first.builder.has_in_halves(Scalar::U64) {
+                true => Self::from_halves([halves[0], halves[1]]),
+                false => Self::from_words(&halves),
+            };
         }
         let placed = (0..)
             .zip(parts)

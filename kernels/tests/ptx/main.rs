@@ -34,7 +34,7 @@ fn features(choice: u32) -> Features {
     Features {
         int8: has(2),
         int16: has(2),
-        int64: true,
+        int64: has(4) || has(31) || access(choice) == Access::Addresses,
         storage8: has(3),
         storage16: has(3),
         int64_atomics_in_buffers: has(4),
@@ -43,6 +43,7 @@ fn features(choice: u32) -> Features {
         fuses: has(7),
         divides_exactly: has(8),
         orders_zeros: has(8),
+        converts_exactly: has(8),
         shared_layout: has(2) && has(9),
         subgroup_size: [0, 16, 32, 64][choice as usize >> 10 & 3],
         reconverges: has(12),
@@ -52,13 +53,16 @@ fn features(choice: u32) -> Features {
     }
 }
 
+fn access(choice: u32) -> Access {
+    [Access::Addresses, Access::Descriptors, Access::OffsetDescriptors][(choice >> 17) as usize % 3]
+}
+
 fn translate(text: &str, choice: u32) -> Result<Translation> {
     let mut alignments = Alignments::default();
     if choice >> 15 & 1 == 1 {
         alignments.lower(0, 2);
     }
-    let access = [Access::Addresses, Access::Descriptors, Access::OffsetDescriptors];
-    let (access, split) = (access[(choice >> 17) as usize % 3], choice >> 16 & 1 == 1);
+    let (access, split) = (access(choice), choice >> 16 & 1 == 1);
     let plan =
         Plan { access, alignments, workgroup: [24, 2, 1], shared_bytes: 0, split, checked: false };
     Program::checked(text)?.kernel("k", &ARGUMENTS)?.translate(&features(choice), &plan)
@@ -136,4 +140,25 @@ fn a_tiny_loop_makes_its_loads_together_on_a_gpu() {
         runs.map(|run| run.iter().filter(|&&word| word == LOAD_BY_ADDRESS).count()).max()
     };
     assert_eq!([1 << 14, 3 << 13].map(loads_in_a_row), [Some(1), Some(16)]);
+}
+
+#[test]
+fn without_int64_an_index_takes_one_word_and_other_values_two() {
+    const WHOLE_PRODUCT: u32 = 5 << 16 | 151;
+    const WIDE_TYPE: [u32; 2] = [4 << 16 | 21, 64];
+    let whole_products = |stored: &str| {
+        let text = format!(
+            ".version 7.8\n.target sm_86\n.address_size 64
+            .entry k(.param .u64 a, .param .u64 b, .param .u64 c, .param .u32 n) {{
+            .reg .pred %p; .reg .b32 %n; .reg .b64 %a, %step;
+            ld.param.u64 %a, [a]; ld.param.u32 %n, [n];
+            AGAIN: mul.wide.s32 %step, %n, -12; add.s64 %a, %a, %step; st.global.{stored};
+            sub.u32 %n, %n, 1; setp.ne.u32 %p, %n, 0; @%p bra AGAIN; ret; }}"
+        );
+        let translation = translate(&text, 2 << 17).unwrap();
+        validate(&translation);
+        assert!(!translation.words.windows(3).any(|words| [words[0], words[2]] == WIDE_TYPE));
+        translation.words.iter().filter(|&&word| word == WHOLE_PRODUCT).count()
+    };
+    assert_eq!(["u32 [%a], %n", "u64 [%a], %step"].map(whole_products), [0, 1]);
 }

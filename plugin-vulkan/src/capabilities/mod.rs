@@ -274,6 +274,9 @@ impl Capabilities {
                     && (!adopted || settings.names_path("enable", name)?),
             )
         };
+        if !settings.allows("int64")? {
+            (self.features.core.shader_int64, self.features.atomics) = Default::default();
+        }
         let addresses =
             self.features.addresses.buffer_device_address & self.features.core.shader_int64;
         let cpu_tuning = settings.allows("cpu_tuning")? && self.kind().1 == "cpu";

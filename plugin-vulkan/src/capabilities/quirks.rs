@@ -1,6 +1,7 @@
 //! All that Maar decides by a device's vendor, since Vulkan can't be asked.
 
 const AMD: u32 = 0x1002;
+const GOOGLE: u32 = 0x1ae0;
 const INTEL: u32 = 0x8086;
 const NVIDIA: u32 = 0x10de;
 
@@ -18,6 +19,8 @@ pub(crate) struct Quirks {
     pub(crate) fuses: bool,
     /// A minimum or maximum takes -0 for less than 0.
     pub(crate) orders_zeros: bool,
+    /// SwiftShader rounds twice on the way from an unsigned word to a float.
+    pub(crate) converts_exactly: bool,
     /// A subgroup's accesses to shared memory keep their order, as a warp's do on CUDA.
     pub(crate) orders_warps: bool,
 }
@@ -46,6 +49,7 @@ impl Quirks {
                 vendor => [INTEL, NVIDIA].contains(&vendor),
             },
             orders_zeros: is_nvidia,
+            converts_exactly: device.vendor != GOOGLE,
             orders_warps: is_nvidias_driver,
         }
     }

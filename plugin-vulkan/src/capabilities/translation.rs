@@ -134,6 +134,7 @@ impl Capabilities {
             divides_exactly: self.properties.device_type == vk::PhysicalDeviceType::CPU
                 && paths.cpu_tuning,
             orders_zeros: self.quirks.orders_zeros,
+            converts_exactly: self.quirks.converts_exactly,
             shared_layout: paths.shared_layout && paths.narrow_types && self.checks.is_none(),
             subgroup_size: if paths.subgroups { subgroup_size } else { 0 },
             reconverges: paths.subgroups

@@ -136,11 +136,47 @@ fn atomics_lose_no_update() {
         setp.ne.u32 %p0, %r3, %r4; @%p0 bra AGAIN;";
     let right = cases.map(|case| case.2).repeat(2).into_iter().chain([3 * THREADS]);
     let right = Vec::from_iter(right.flat_map(u64::to_le_bytes));
+    let text = module("", &body);
     for device in with_checking_devices() {
-        assert_eq!(
-            words(&run(&device, &module("", &body), &[0], 136, [1, THREADS as u32])),
-            words(&right)
-        );
+        let properties = device.properties().unwrap();
+        if properties.has_feature("int64") {
+            assert_eq!(words(&run(&device, &text, &[0], 136, [1, THREADS as u32])), words(&right));
+            continue;
+        }
+        let buffers = [device.allocate(136).unwrap().into(); 2];
+        let error = launch(&device, entry(&device, &text).unwrap(), buffers, [1, 1]).unwrap_err();
+        assert!(error.message.contains("int64_atomics"), "{error}");
+    }
+}
+
+#[test]
+fn a_pointer_may_leave_its_buffer_by_over_4_gib_and_come_back() {
+    let body = "mad.wide.s32 %d0, %t, -2000000000, %in; mad.wide.u32 %out, %t, 4, %out;
+        setp.le.s64 %p0, %d0, %in; mov.u32 %r2, 0;
+        AGAIN: mad.wide.u32 %d0, %t, 1000000002, %d0; add.u32 %r2, %r2, 1;
+        setp.lt.u32 %p1, %r2, 2; @%p1 bra AGAIN;
+        ld.global.u32 %r3, [%d0]; @%p0 st.global.u32 [%out], %r3;";
+    for device in with_checking_devices() {
+        let output = run(&device, &module("", body), &bytes_of(10..18), 32, [1, 8]);
+        assert_eq!(words(&output), Vec::from_iter(10..18));
+    }
+}
+
+#[test]
+fn an_asynchronous_copy_moves_the_same_bytes_when_it_is_split() {
+    let body = ".shared .align 16 .b8 area[64]; mov.u32 %r2, area; mad.lo.u32 %r2, %t, 16, %r2;
+        mad.wide.u32 %in, %t, 16, %in; mad.wide.u32 %out, %t, 16, %out;
+        cp.async.ca.shared.global [%r2], [%in+16], 8;
+        cp.async.ca.shared.global [%r2+8], [%in+24], 8;
+        cp.async.commit_group; cp.async.wait_group 0;
+        ld.shared.v2.u64 {%d0, %d1}, [%r2]; st.global.v2.u64 [%out], {%d0, %d1};";
+    let (whole, data) = (module("", body), pattern(80, 2));
+    let split = maar_kernels::ptx::split_vectors(&whole);
+    assert!(!split.contains("cp.async.ca"));
+    for device in devices() {
+        for text in [&whole, &split] {
+            assert_eq!(run(&device, text, &data, 64, [1, 4]), data[16..]);
+        }
     }
 }
 

@@ -14,9 +14,13 @@ use crate::support::*;
 use maar_host::abi::{self, MaarParameter};
 use maar_host::{Binding, Buffer, Device, Kernel, Launch, Result};
 
-/// As for a CPU, as for a GPU, and as for the least device that has 64-bit types.
-const SETUPS: [&str; 3] =
-    ["", "cpu_tuning", "cpu_tuning,addresses,narrow_types,float_atomics,shared_layout,subgroups"];
+/// As for a CPU, as for a GPU, and as for the least devices with and without 64-bit integers.
+const SETUPS: [&str; 4] = [
+    "",
+    "cpu_tuning",
+    "cpu_tuning,addresses,narrow_types,float_atomics,shared_layout,subgroups",
+    "cpu_tuning,int64,narrow_types,float_atomics,shared_layout,subgroups",
+];
 
 fn devices() -> Vec<Device> {
     match std::env::var("PTX_TEST_PLUGIN") {
@@ -28,7 +32,7 @@ fn devices() -> Vec<Device> {
 /// With two more that check, for kernels that should give no report.
 fn with_checking_devices() -> Vec<Device> {
     let checking =
-        [0, 2].map(|setup| open("vulkan", &[("check", "all"), ("disable", SETUPS[setup])]));
+        [0, 3].map(|setup| open("vulkan", &[("check", "all"), ("disable", SETUPS[setup])]));
     devices().into_iter().chain(checking).collect()
 }
 

@@ -119,11 +119,7 @@ impl Device {
 
     /// The formats that the device takes, of those that the suite has kernels in.
     fn formats(self) -> Outcome<Vec<u32>> {
-        let mut names = self.list("formats")?;
-        // The suite's PTX computes its addresses in 64 bits, which a Vulkan device may lack.
-        if self.list("api")? == ["vulkan"] && !self.list("features")?.contains(&"int64".into()) {
-            names.retain(|name| name != "ptx");
-        }
+        let names = self.list("formats")?;
         let known = [("spirv", MAAR_FORMAT_SPIRV), ("ptx", MAAR_FORMAT_PTX)].into_iter();
         Ok(known
             .filter(|each| names.iter().any(|name| name == each.0))

@@ -34,7 +34,7 @@ impl Conversion {
         let value = match (from.is_float(), to.is_float()) {
             (false, false) => return self.between_integers(input),
             (true, false) => return self.to_integer(floats.unpack(input, from)),
-            (false, true) => self.to_float(input, middle, first_rounding),
+            (false, true) => self.to_float(floats, input, middle, first_rounding),
             (true, true) if whole => to_whole(floats.unpack(input, from), rounding),
             (true, true) => between_floats(floats.unpack(input, from), middle, first_rounding),
         };
@@ -83,10 +83,19 @@ impl Conversion {
         }
     }
 
-    fn to_float<'b>(&self, input: Value<'b>, ty: Scalar, rounding: Rounding) -> Value<'b> {
+    fn to_float<'b>(
+        &self,
+        floats: Floats,
+        input: Value<'b>,
+        ty: Scalar,
+        rounding: Rounding,
+    ) -> Value<'b> {
         let signed = self.from.is_signed();
         let exact = input.extend(self.from.bits, signed, input.ty);
-        let nearest = exact.unary(if signed { Op::ConvertSToF } else { Op::ConvertUToF }, ty);
+        let nearest = match (self.from, ty) {
+            (Type::U32, Scalar::F32) if !floats.0.converts_exactly => exact.word_to_float(),
+            _ => exact.unary(if signed { Op::ConvertSToF } else { Op::ConvertUToF }, ty),
+        };
         if !rounding.is_directed() || self.from.bits < ty.bits() {
             return nearest;
         }

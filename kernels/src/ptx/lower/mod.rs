@@ -31,7 +31,8 @@ use source::Survey;
 use threads::Threads;
 
 pub(super) fn lower(source: &Source) -> Result<Translation> {
-    let (builder, survey) = (Builder::new(), Survey::of(source));
+    let builder = if source.features.int64 { Builder::new() } else { Builder::without_int64() };
+    let survey = Survey::of(source);
     let scalar_bytes = source.scalar_bytes() + if source.plan.split { SPLIT_BYTES } else { 0 };
     let memories = Memories::new(&builder, source, &survey, scalar_bytes);
     let accesses = Accesses(&memories);
