@@ -59,7 +59,8 @@ fn allows_graphs(settings: &Settings) -> Result<bool> {
 pub(crate) struct CudaDevice {
     context: Arc<Context>,
     description: Description,
-    max_registers: u32,
+    /// With none, the driver chooses.
+    max_registers: Option<u32>,
     /// Whether kernels reach the host's ordinary memory.
     reaches_pageable: bool,
     graphs: bool,
@@ -78,7 +79,8 @@ impl CudaDevice {
                 has_transfer_queue: settings.allows("transfer_queue")?,
                 ..describe::describe(cuda, device, graphs)?
             },
-            max_registers: max_registers.min(MOST_REGISTERS) as u32,
+            max_registers: (max_registers < u32::MAX.into())
+                .then_some(max_registers.min(MOST_REGISTERS) as u32),
             reaches_pageable: describe::attribute(cuda, device, PAGEABLE_MEMORY_ACCESS)? != 0,
             graphs,
             copy_kernel: settings.allows("copy_kernel")?,

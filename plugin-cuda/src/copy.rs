@@ -96,7 +96,7 @@ impl Copies {
 #[cold]
 fn compile(context: &Arc<Context>) -> Result<Kernel> {
     let program = Arc::new(maar_kernels::ptx::Program::new(include_str!("copy.ptx")));
-    Kernel::new(&Arc::new(Module::load(context, program, 32)?), "maar_copy")
+    Kernel::new(&Arc::new(Module::load(context, program, Some(32))?), "maar_copy")
 }
 
 /// Makes a copy whose route is the engine, and gives the name of the driver's function.

@@ -28,7 +28,7 @@ pub(crate) struct Module {
     context: Arc<Context>,
     handle: Handle,
     code: Arc<Program>,
-    max_registers: u32,
+    max_registers: Option<u32>,
     has_vectors: bool,
     by_lanes: OnceLock<Arc<Module>>,
 }
@@ -37,7 +37,7 @@ impl Module {
     pub(crate) fn load(
         context: &Arc<Context>,
         code: Arc<Program>,
-        max_registers: u32,
+        max_registers: Option<u32>,
     ) -> Result<Self> {
         const FUNCTION: &str = "cuModuleLoadDataEx";
         let text = CString::new(code.text()).unwrap_or_default();
@@ -48,12 +48,14 @@ impl Module {
             return Err(Error::InvalidProgram(text.into()));
         }
         let (current, mut handle, mut log) = (context.enter()?, 0, [0; LOG_BYTES + 1]);
-        let options = [MAX_REGISTERS, ERROR_LOG_BUFFER, ERROR_LOG_BUFFER_SIZE_BYTES];
-        let mut values = [max_registers as usize, log.as_mut_ptr() as usize, LOG_BYTES];
+        let options = [ERROR_LOG_BUFFER, ERROR_LOG_BUFFER_SIZE_BYTES, MAX_REGISTERS];
+        let mut values =
+            [log.as_mut_ptr() as usize, LOG_BYTES, max_registers.unwrap_or(0) as usize];
+        let count = options.len() as u32 - u32::from(max_registers.is_none());
         context.faults.call(FUNCTION)?;
         // SAFETY: each option has its value, and the log is as long as they say.
         let status = unsafe {
-            let (load, count) = (current.functions().cuModuleLoadDataEx, options.len() as u32);
+            let load = current.functions().cuModuleLoadDataEx;
             load(&mut handle, text.as_ptr(), count, options.as_ptr(), values.as_mut_ptr())
         };
         match current.check(FUNCTION, status) {

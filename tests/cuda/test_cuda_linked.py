@@ -35,6 +35,14 @@ def test_simulated_case(maar, linked, simulated, case):
     assert maar.command(linked, case, env=simulated).output == ""
 
 
+def test_from_halide_22_the_driver_chooses_the_registers(maar, linked, simulated):
+    (maar.scratch / "new.c").write_text("void halide_error_streaming_vscale_invalid(void) {}")
+    maar.command("gcc", "-shared", "-fPIC", "new.c", "-o", "new.so")
+    env = simulated | {"LD_PRELOAD": maar.scratch / "new.so", "EXPECT_NO_REGISTER_LIMIT": 1}
+    case = "simulated_kernels_are_compiled_under_the_register_limit"
+    assert maar.command(linked, case, env=env).output == ""
+
+
 @pytest.mark.parametrize("case", ON_VULKAN)
 def test_case_on_vulkan(maar, linked, case):
     assert maar.command(linked, case, env={"MAAR_CUDA_ON": "vulkan"}).output == ""

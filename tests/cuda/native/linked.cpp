@@ -632,7 +632,8 @@ CASE(simulated_faults_in_kernels_name_the_error_and_the_kernel) {
 
 CASE(simulated_kernels_are_compiled_under_the_register_limit) {
     const std::string entries = ".visible .entry plain(.param .u64 a) { ret; }\n";
-    EXPECT(launch(entries, "plain", {}, 1024) == 0 && driver("simulated_registers") == 64);
+    const int usual = getenv("EXPECT_NO_REGISTER_LIMIT") ? 40 : 64;
+    EXPECT(launch(entries, "plain", {}, 1024) == 0 && driver("simulated_registers") == usual);
     halide_device_release(nullptr, cuda());
     setenv("HL_CUDA_JIT_MAX_REGISTERS", "many", 1);
     EXPECT(filled(0).device_malloc(cuda()) != 0 && said("HL_CUDA_JIT_MAX_REGISTERS is \"many\""));

@@ -333,7 +333,8 @@ int cuModuleLoadDataEx(Module **module, const char *text, unsigned count, int *o
     if (std::strstr(text, "nonsense")) {
         return std::snprintf(given[5], size_t(given[6]), "line 5; Parsing error near 'nonsense'"), 218;
     }
-    *module = new Module{text, driver.last_registers = size_t(given[0]), {}};
+    // With no limit it chooses 40.
+    *module = new Module{text, driver.last_registers = given.count(0) ? size_t(given[0]) : 40, {}};
     return driver.objects++, 0;
 }
 int cuModuleUnload(Module *module) { ENTER; return driver.objects--, delete module, 0; }

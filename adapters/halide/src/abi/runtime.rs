@@ -18,6 +18,8 @@ pub(crate) struct Runtime {
     pub register_pool: Option<unsafe extern "C" fn(*mut AllocationPool)>,
     pub copy_to_device: Option<InterfaceCall>,
     pub buffer_copy: Option<CopyCall>,
+    /// It is of Halide 22 or later, as a function shows that earlier ones lack.
+    pub is_from_22: bool,
     /// A bit for each interface that has registered its pool.
     pub pools: AtomicU32,
 }
@@ -39,6 +41,7 @@ impl Runtime {
                 register_pool: find(c"halide_register_device_allocation_pool").map(|f| function(f)),
                 copy_to_device: find(c"halide_copy_to_device").map(|f| function(f)),
                 buffer_copy: find(c"halide_buffer_copy").map(|f| function(f)),
+                is_from_22: find(c"halide_error_streaming_vscale_invalid").is_some(),
                 pools: AtomicU32::new(0),
             }
         }
@@ -54,7 +57,7 @@ std::arch::global_asm!(
     ".hidden maar_halide_imports",
     "maar_halide_imports:",
     ".irp name, error, malloc, free, get_gpu_device, can_reuse_device_allocations, \
-     register_device_allocation_pool, copy_to_device, buffer_copy",
+     register_device_allocation_pool, copy_to_device, buffer_copy, error_streaming_vscale_invalid",
     ".weak halide_\\name",
     ".quad halide_\\name",
     ".endr",

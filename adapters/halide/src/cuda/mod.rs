@@ -45,12 +45,16 @@ impl Api for Cuda {
         // A route that makes no sense leads here, where it can be reported.
         Route::chosen()?;
         order::configure(call)?;
+        // To the driver 0 means no limit, and to the plugin no setting.
+        let unlimited = vec![("cuda_max_registers", u32::MAX.to_string())];
         let Some(text) = environment("HL_CUDA_JIT_MAX_REGISTERS") else {
-            return Ok(Settings::new());
+            // From that version, Halide's own runtime leaves the choice to the driver.
+            let is_new = call.interface.runtime().is_some_and(|runtime| runtime.is_from_22);
+            let is_free = is_new && environment("MAAR_CUDA_MAX_REGISTERS").is_none();
+            return Ok(if is_free { unlimited } else { Settings::new() });
         };
         match text.parse::<u32>() {
-            // To the driver 0 means no limit, and to the plugin no setting.
-            Ok(0) => Ok(vec![("cuda_max_registers", u32::MAX.to_string())]),
+            Ok(0) => Ok(unlimited),
             Ok(_) => Ok(vec![("cuda_max_registers", text)]),
             Err(_) => bail!("HL_CUDA_JIT_MAX_REGISTERS is {text:?}; give a number, up to 255"),
         }
