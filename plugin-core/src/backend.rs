@@ -63,8 +63,6 @@ pub struct Compiled<P> {
     pub build: Build<P>,
     /// Whether the build takes long enough to be worth a thread.
     pub is_slow: bool,
-    /// How much upload memory each dispatch needs for its arguments.
-    pub spill_bytes: u64,
     /// Each dispatch needs one more binding, into whose first word it stores a fault.
     pub reports: bool,
     /// Its PTX had to be translated, since no translation was kept.
@@ -89,7 +87,6 @@ impl<P: Send + 'static> Compiled<P> {
         Self {
             build: Box::new(move || Ok((pipeline, needs))),
             is_slow: false,
-            spill_bytes: 0,
             reports: false,
             translated: false,
             checked: None,

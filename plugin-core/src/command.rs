@@ -120,8 +120,6 @@ pub struct Dispatch {
     pub shared_bytes: u32,
     /// Its last binding is not the kernel's, but holds the grid, which `grid` only estimates.
     pub indirect: bool,
-    /// Upload memory for arguments that don't fit in a command. The back end fills it.
-    pub spill: Option<Place>,
     pub(crate) bindings: Range<u32>,
     pub(crate) scalars: Range<u32>,
 }
@@ -244,13 +242,6 @@ impl Batch {
             _ => (&[][..], &[][..]),
         };
         self.push(command, bindings, scalars);
-    }
-
-    /// Whether a recording of it is all that it needs to run again.
-    pub fn is_repeatable(&self) -> bool {
-        let spills =
-            |command: &Command| matches!(command, Command::Dispatch(d) if d.spill.is_some());
-        !self.timed && !self.commands.iter().any(spills)
     }
 
     pub(crate) fn clear(&mut self) {

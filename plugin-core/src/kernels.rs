@@ -63,7 +63,6 @@ pub(crate) struct Pipeline {
     pub(crate) id: PipelineId,
     /// For SPIR-V, where the code decides it.
     pub(crate) workgroup: Option<[u32; 3]>,
-    pub(crate) spill_bytes: u64,
     pub(crate) reports: bool,
     pub(crate) checked: Option<u32>,
 }

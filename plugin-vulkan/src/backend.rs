@@ -154,7 +154,7 @@ impl Backend for VulkanDevice {
         // A transfer queue runs no kernel.
         let by_kernel = kind == QueueKind::Main && self.gpu.capabilities.paths.copy_kernel;
         let copies = Copies::new(by_kernel.then(|| Arc::clone(&self.cache)));
-        Ok((VulkanQueue::new(&progress, copies), progress))
+        Ok((VulkanQueue::new(&progress, &self.heaps, copies), progress))
     }
 
     fn native_device(&self) -> Result<MaarNativeDevice> {

@@ -102,7 +102,6 @@ impl Copies {
             pipeline,
             &[from, to],
             words.map(u32::to_ne_bytes).as_flattened(),
-            None,
             Grid::Known(grid),
         )?;
         Ok(true)

@@ -7,6 +7,7 @@ use crate::gpu::Gpu;
 use crate::kernel::descriptor_start;
 use crate::memory::Memory;
 use crate::pipeline::Pipeline;
+use crate::spills::Spills;
 use ash::vk::{self, AccessFlags, PipelineStageFlags as Stages};
 use maar_kernels::spirv::Access;
 use maar_plugin_core::{
@@ -14,6 +15,7 @@ use maar_plugin_core::{
 };
 use smallvec::SmallVec;
 use std::fmt::Arguments;
+use std::ops::{Range, RangeFrom};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -37,6 +39,7 @@ pub(crate) struct Encoder<'a> {
     pub(crate) buffer: vk::CommandBuffer,
     pub(crate) resources: &'a Resources<VulkanDevice>,
     pub(crate) descriptors: &'a mut DescriptorPools,
+    pub(crate) spills: &'a mut Spills,
     /// Scratch space for a dispatch's arguments.
     pub(crate) arguments: &'a mut Vec<u8>,
     pub(crate) log: Option<&'a mut Vec<String>>,
@@ -84,7 +87,7 @@ impl Encoder<'_> {
         let grid = if is_empty { Grid::Known([0; 3]) } else { grid };
         let pipeline = self.resources.pipeline(dispatch.pipeline);
         self.bind(pipeline, &self.resources.signature(dispatch.pipeline).name);
-        self.dispatch(pipeline, bindings, batch.scalars(dispatch), dispatch.spill, grid)
+        self.dispatch(pipeline, bindings, batch.scalars(dispatch), grid)
     }
 
     #[inline]
@@ -95,7 +98,7 @@ impl Encoder<'_> {
     }
 
     #[inline]
-    fn timestamp(&mut self, pool: Option<vk::QueryPool>, queries: &mut std::ops::RangeFrom<u32>) {
+    fn timestamp(&mut self, pool: Option<vk::QueryPool>, queries: &mut RangeFrom<u32>) {
         if let Some(pool) = pool {
             // SAFETY: the pool was reset, with two queries for each command.
             unsafe {
@@ -182,28 +185,12 @@ impl Encoder<'_> {
         pipeline: &Pipeline,
         bindings: &[Bound],
         scalars: &[u8],
-        spill: Option<Place>,
         grid: Grid,
     ) -> Result<()> {
         self.gather_arguments(pipeline, bindings, scalars)?;
-        if let Some(spill) = spill {
-            let memory = self.resources.memory(spill.memory);
-            let mapping =
-                memory.mapping.ok_or_else(|| Error::Internal("the ring is not mapped".into()))?;
-            // SAFETY: the core took this much of the ring for this dispatch.
-            unsafe {
-                mapping
-                    .as_ptr()
-                    .add(spill.start as usize)
-                    .copy_from(self.arguments.as_ptr(), self.arguments.len())
-            };
-            self.arguments.clear();
-            if pipeline.access == Access::Addresses {
-                self.arguments.extend(address(memory, spill.start)?.to_ne_bytes());
-            }
-        }
+        let spilled = if pipeline.spills { Some(self.spill_arguments(pipeline)?) } else { None };
         if pipeline.set_layout.is_some() {
-            self.bind_descriptors(pipeline, bindings.iter().map(|bound| bound.place).chain(spill))?;
+            self.bind_descriptors(pipeline, bindings, spilled)?;
         }
         let bytes = self.arguments.len();
         if bytes > 0 {
@@ -272,13 +259,24 @@ impl Encoder<'_> {
         Ok(())
     }
 
+    /// Moves them to memory, and leaves what the push constants then hold.
+    fn spill_arguments(&mut self, pipeline: &Pipeline) -> Result<vk::DescriptorBufferInfo> {
+        let (memory, Range { start, end }) = self.spills.store(self.arguments)?;
+        self.arguments.clear();
+        if pipeline.access == Access::Addresses {
+            self.arguments.extend(address(memory, start)?.to_ne_bytes());
+        }
+        Ok(vk::DescriptorBufferInfo { buffer: memory.buffer, offset: start, range: end - start })
+    }
+
     fn bind_descriptors(
         &mut self,
         pipeline: &Pipeline,
-        places: impl Iterator<Item = Place>,
+        bindings: &[Bound],
+        spilled: Option<vk::DescriptorBufferInfo>,
     ) -> Result<()> {
         let mut infos = SmallVec::<[vk::DescriptorBufferInfo; 32]>::new();
-        for place in places {
+        for &Bound { place, .. } in bindings {
             let memory = self.resources.memory(place.memory);
             // A descriptor can't be empty, and an empty buffer can sit at the memory's very end.
             let offset =
@@ -292,6 +290,7 @@ impl Encoder<'_> {
             ));
             infos.push(vk::DescriptorBufferInfo { buffer: memory.buffer, offset, range });
         }
+        infos.extend(spilled);
         // One write runs on through the bindings that follow, as they are all alike.
         let write = vk::WriteDescriptorSet::default()
             .descriptor_type(vk::DescriptorType::STORAGE_BUFFER)

@@ -24,9 +24,13 @@ impl Callbacks {
         })
     }
 
+    pub(crate) fn as_ptr(self) -> *const vk::AllocationCallbacks<'static> {
+        self.0 as _
+    }
+
     pub(crate) fn get(&self) -> Option<&vk::AllocationCallbacks<'_>> {
         // SAFETY: the host that gave the address keeps the callbacks alive, as the ABI asks.
-        unsafe { (self.0 as *const vk::AllocationCallbacks).as_ref() }
+        unsafe { self.as_ptr().as_ref() }
     }
 }
 
@@ -52,7 +56,7 @@ pub(crate) struct Gpu {
     pub(crate) calibration: Option<ext::calibrated_timestamps::Device>,
     pub(crate) statistics: Option<khr::pipeline_executable_properties::Device>,
     debug: Option<ext::debug_utils::Device>,
-    callbacks: Callbacks,
+    pub(crate) callbacks: Callbacks,
     pub(crate) faults: Arc<Faults>,
     owned: bool,
     pub(crate) instance: Arc<Instance>,

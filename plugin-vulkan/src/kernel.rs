@@ -235,7 +235,6 @@ impl Kernel {
             (words, checked) = (made.words, Some(made.shadow_words));
         }
         arguments.layout(gpu, entry)?;
-        let spill_bytes = arguments.spill_bytes(gpu);
         let (gpu, cache, entry) = (Arc::clone(gpu), Arc::clone(cache), entry.clone());
         let build = Box::new(move || {
             let source = Source {
@@ -250,15 +249,7 @@ impl Kernel {
             let needs = if measured { pipeline.needs(&gpu) } else { Needs::default() };
             Ok((pipeline, needs))
         });
-        Ok(Compiled {
-            build,
-            is_slow: true,
-            spill_bytes,
-            reports,
-            translated,
-            checked,
-            shared_bytes,
-        })
+        Ok(Compiled { build, is_slow: true, reports, translated, checked, shared_bytes })
     }
 }
 

@@ -14,6 +14,7 @@ mod memory;
 mod pipeline;
 mod progress;
 mod queue;
+mod spills;
 mod timestamps;
 mod translation;
 

@@ -28,11 +28,6 @@ impl Arguments {
         self.bytes() > gpu.limits().max_push_constants_size as usize
     }
 
-    /// How much upload memory they take then, or 0.
-    pub(crate) fn spill_bytes(self, gpu: &Gpu) -> u64 {
-        if self.spill(gpu) { self.bytes() as u64 } else { 0 }
-    }
-
     /// How many descriptors and bytes of push constants they take, if the device has as many.
     pub(crate) fn layout(self, gpu: &Gpu, entry: &str) -> Result<(usize, usize)> {
         let (Self { buffers, access, .. }, block_bytes, spills) =
@@ -71,6 +66,8 @@ pub(crate) struct Pipeline {
     pub(crate) set_layout: Option<Owned<vk::DescriptorSetLayout>>,
     pub(crate) pushes_descriptors: bool,
     pub(crate) access: Access,
+    /// It reads its arguments from memory.
+    pub(crate) spills: bool,
     /// How much of a launch's scalars the code reads.
     pub(crate) scalar_bytes: usize,
     /// Lavapipe compiles it only when it first runs.
@@ -108,6 +105,7 @@ impl Pipeline {
             set_layout,
             pushes_descriptors,
             access,
+            spills: arguments.spill(gpu),
             scalar_bytes,
             is_pending: (gpu.capabilities.properties.device_type == vk::PhysicalDeviceType::CPU)
                 .into(),

@@ -7,7 +7,9 @@ use crate::copy::Copies;
 use crate::descriptors::DescriptorPools;
 use crate::encode::Encoder;
 use crate::gpu::{Gpu, Owned};
+use crate::memory::Heaps;
 use crate::progress::VulkanProgress;
+use crate::spills::Spills;
 use crate::timestamps::{Anchor, Queries};
 use ash::vk;
 use maar_plugin_core::{Batch, Queue, Repeats, Result, Sighting, Submission, Submitted, Ticket};
@@ -29,12 +31,14 @@ pub(crate) struct VulkanQueue {
     arguments: Vec<u8>,
     anchor: Option<Anchor>,
     progress: Arc<VulkanProgress>,
+    heaps: Arc<Heaps>,
 }
 
 struct Slot {
     pool: Owned<vk::CommandPool>,
     buffer: vk::CommandBuffer,
     descriptors: DescriptorPools,
+    spills: Spills,
     queries: Option<Queries>,
     /// The last batch that it was submitted for.
     ticket: Ticket,
@@ -48,7 +52,7 @@ impl Queue<VulkanDevice> for VulkanQueue {
             self.slots.extend(self.kept.clear().flatten());
         }
         let may_reuse = self.progress.gpu.capabilities.paths.reuse && submission.log.is_none();
-        let sighting = match may_reuse && batch.is_repeatable() {
+        let sighting = match may_reuse && !batch.timed {
             true => self.kept.see(batch, 1, |gone| self.slots.extend(gone)),
             false => Sighting::Rare,
         };
@@ -60,7 +64,7 @@ impl Queue<VulkanDevice> for VulkanQueue {
         }
         let mut slot = match self.slots.iter().position(|slot| slot.ticket <= retired) {
             Some(index) => self.slots.swap_remove(index),
-            None => Slot::new(&self.progress)?,
+            None => Slot::new(&self.progress, &self.heaps)?,
         };
         let recorded = self.record(&mut slot, submission, sighting != Sighting::Rare);
         let outcome = recorded.and_then(|()| slot.submit(&self.progress, ticket, false));
@@ -95,7 +99,7 @@ impl Queue<VulkanDevice> for VulkanQueue {
 }
 
 impl VulkanQueue {
-    pub(crate) fn new(progress: &Arc<VulkanProgress>, copies: Copies) -> Self {
+    pub(crate) fn new(progress: &Arc<VulkanProgress>, heaps: &Arc<Heaps>, copies: Copies) -> Self {
         Self {
             kept: Repeats::new(SIGHTINGS, MOST_KEPT, MOST_KEPT),
             epoch: 0,
@@ -104,6 +108,7 @@ impl VulkanQueue {
             arguments: Vec::new(),
             anchor: None,
             progress: Arc::clone(progress),
+            heaps: Arc::clone(heaps),
         }
     }
 
@@ -120,6 +125,7 @@ impl VulkanQueue {
             device.reset_command_pool(*slot.pool, Default::default())
         })?;
         slot.descriptors.reset(gpu)?;
+        slot.spills.reset();
         let mut info = vk::CommandBufferBeginInfo::default();
         if !keep {
             info.flags = vk::CommandBufferUsageFlags::ONE_TIME_SUBMIT;
@@ -135,6 +141,7 @@ impl VulkanQueue {
             buffer: slot.buffer,
             resources,
             descriptors: &mut slot.descriptors,
+            spills: &mut slot.spills,
             arguments: &mut self.arguments,
             log,
             bound: vk::Pipeline::null(),
@@ -147,12 +154,13 @@ impl VulkanQueue {
 }
 
 impl Slot {
-    fn new(progress: &VulkanProgress) -> Result<Self> {
+    fn new(progress: &VulkanProgress, heaps: &Arc<Heaps>) -> Result<Self> {
         let (pool, buffer) = command_buffer(&progress.gpu, progress.queue.family)?;
         Ok(Self {
             pool,
             buffer,
             descriptors: DescriptorPools::default(),
+            spills: Spills::new(heaps),
             queries: None,
             ticket: 0,
             copy_regions: 0,

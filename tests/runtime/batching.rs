@@ -61,6 +61,37 @@ fn repeated_work_reuses_its_commands_and_sees_new_data() {
 }
 
 #[test]
+fn work_whose_arguments_exceed_the_push_constants_is_reused_too() {
+    const LAUNCHES: i32 = 40;
+    let glsl = "
+        layout(binding = 0) buffer S { int sum; };
+        layout(binding = 1) uniform U { ivec4 terms[300]; };
+        void main() { sum += terms[0].x + terms[299].w; }";
+    for off in &FALLBACKS[..3] {
+        let device = open_exact("vulkan", &[("disable", off)]);
+        let kernel = kernel(&device, glsl, 1, 4800, 0).unwrap();
+        let sum = device.allocate_zeroed(4).unwrap();
+        let round = |first: i32| {
+            for start in first..first + LAUNCHES {
+                let (bindings, scalars) = (&[sum.into()], &bytes_of((start..).take(1200)));
+                let launch = maar_host::Launch::new(kernel, [1; 3]);
+                device.run(&maar_host::Launch { bindings, scalars, ..launch }).unwrap();
+            }
+            read_words(&device, sum, 1)[0]
+        };
+        let mut right = 0;
+        let mut check = |first: i32| {
+            right += (first..first + LAUNCHES).map(|start| 2 * start + 1199).sum::<i32>();
+            assert_eq!(round(first), right);
+        };
+        [0, 0, 0, 100, 100].into_iter().for_each(&mut check);
+        let again = || [0, 100, 0].into_iter().for_each(&mut check);
+        let [submits, reused] = growth(&device, ["submits", "reused_submits"], again);
+        assert!(reused == submits && submits >= 3, "{reused} of {submits}");
+    }
+}
+
+#[test]
 fn work_starts_when_the_host_stops_calling() {
     let device = open("null", &[]);
     let (add, buffer) = (Add::new(&device).unwrap(), device.allocate(4).unwrap());

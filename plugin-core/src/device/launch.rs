@@ -177,13 +177,12 @@ impl<B: Backend> Device<B> {
             return Ok(Rest::Check { workgroup, shadow_words });
         }
         let (id, bindings, scalars) = (pipeline.id, 0..0, 0..0);
-        let mut dispatch = Dispatch {
+        let dispatch = Dispatch {
             pipeline: id,
             grid,
             workgroup,
             shared_bytes,
             indirect: grid_buffer.is_some(),
-            spill: None,
             bindings,
             scalars,
         };
@@ -203,14 +202,8 @@ impl<B: Backend> Device<B> {
             arguments.bound.push(bound);
             arguments.uses.push(used);
         }
-        if pipeline.spill_bytes > 0 {
-            dispatch.spill = Some(memory.take_from_ring(schedule, pipeline.spill_bytes)?);
-        }
         let given = (&arguments.bound[..], part.map_or(launch.scalars, |part| part.scalars));
         let level = memory.record(schedule, &arguments.uses, Command::Dispatch(dispatch), given);
-        if pipeline.spill_bytes > 0 {
-            memory.hold_ring(level);
-        }
         report.inspect(|&report| reports.launched(report, level));
         if kernel.wrong {
             state.spoil_result();
@@ -246,7 +239,7 @@ impl<B: Backend> Device<B> {
             signature.check_workgroup(shape.workgroup, shape.shared_bytes, self.description())?;
         }
         tracing::debug!("compiling {:?} with {constants:?}", signature.name);
-        let Compiled { build, is_slow, spill_bytes, reports, translated, checked, shared_bytes } =
+        let Compiled { build, is_slow, reports, translated, checked, shared_bytes } =
             self.context.backend.compile(&inner, &signature, variant, &constants, timed)?;
         let (built, build) = match is_slow && may_defer && checked.is_none() {
             true => (OnceLock::new(), Some(build)),
@@ -266,7 +259,6 @@ impl<B: Backend> Device<B> {
         kernels.add_pipeline(schedule, (variant, launch.constants), (slot, build), |id| Pipeline {
             id,
             workgroup,
-            spill_bytes,
             reports,
             checked,
         })

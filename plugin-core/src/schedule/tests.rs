@@ -111,7 +111,6 @@ impl Rig {
             workgroup,
             shared_bytes,
             indirect: false,
-            spill: None,
             bindings,
             scalars,
         };

@@ -1,23 +1,20 @@
 //! Slabs, staging and imported memory, each behind one `VkBuffer`.
 
+mod allocator;
 mod handover;
 
 use crate::gpu::{Gpu, Owned};
+use allocator::Allocator;
 use ash::vk::{self, BufferUsageFlags as Usage, Handle, MemoryPropertyFlags as Flags};
-use gpu_allocator::vulkan::{
-    Allocation, AllocationCreateDesc, AllocationScheme, Allocator, AllocatorCreateDesc,
-};
-use gpu_allocator::{AllocationError, AllocationSizes, MemoryLocation};
+use gpu_allocator::vulkan::{Allocation, AllocationCreateDesc, AllocationScheme};
+use gpu_allocator::{AllocationError, MemoryLocation};
 pub(crate) use handover::pass_ownership;
 use handover::{Export, Origin};
 use maar_plugin_core::{Error, Mapping, MemoryKind, Place, Result, rlimit};
-use parking_lot::Mutex;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-/// The allocator's smallest block. Slabs are larger, so each is freed as soon as the core lets go.
-const BLOCK_BYTES: u64 = 4 << 20;
 /// Upload memory up to this size holds arguments, which kernels read faster from the device.
 const NEAR_UPLOAD_BYTES: u64 = 1 << 20;
 /// What the application may do with an exported buffer, beside what Maar does.
@@ -29,8 +26,7 @@ const APPLICATION_USAGE: Usage = Usage::from_raw(
 );
 
 pub(crate) struct Heaps {
-    // Declared first, so that it frees its blocks while the device lives.
-    allocator: Mutex<Allocator>,
+    allocator: Allocator,
     gpu: Arc<Gpu>,
     /// Whether slabs are made so that another device can take them over.
     hands_over: bool,
@@ -62,7 +58,8 @@ struct Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if let Err(error) = self.heaps.allocator.lock().free(std::mem::take(&mut self.allocation)) {
+        let allocation = std::mem::take(&mut self.allocation);
+        if let Err(error) = self.heaps.allocator.with(|allocator| allocator.free(allocation)) {
             tracing::error!("can't free device memory: {error}");
         }
     }
@@ -70,17 +67,8 @@ impl Drop for Lease {
 
 impl Heaps {
     pub(crate) fn new(gpu: &Arc<Gpu>) -> Result<Arc<Self>> {
-        let allocator = Allocator::new(&AllocatorCreateDesc {
-            instance: gpu.instance.raw.clone(),
-            device: gpu.device.clone(),
-            physical_device: gpu.capabilities.physical,
-            debug_settings: Default::default(),
-            buffer_device_address: gpu.capabilities.paths.addresses,
-            allocation_sizes: AllocationSizes::new(BLOCK_BYTES, BLOCK_BYTES),
-        });
-        let allocator = allocator.map_err(|error| Error::Driver(error.to_string()))?;
         let mut heaps = Self {
-            allocator: Mutex::new(allocator),
+            allocator: Allocator::new(gpu)?,
             gpu: Arc::clone(gpu),
             hands_over: false,
             kept: Arc::default(),
@@ -173,7 +161,7 @@ impl Heaps {
         };
         let allocate = || {
             self.gpu.call("vkAllocateMemory", |_| {
-                self.allocator.lock().allocate(&desc).map_err(|error| match error {
+                self.allocator.with(|each| each.allocate(&desc)).map_err(|error| match error {
                     AllocationError::OutOfMemory => vk::Result::ERROR_OUT_OF_DEVICE_MEMORY,
                     AllocationError::FailedToMap(_) => vk::Result::ERROR_OUT_OF_HOST_MEMORY,
                     _ => vk::Result::ERROR_UNKNOWN,
