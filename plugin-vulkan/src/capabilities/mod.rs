@@ -73,6 +73,7 @@ pub(crate) struct Capabilities {
     pub(crate) checks: Option<Checks>,
     pub(crate) max_push_descriptors: u32,
     pub(crate) import_alignment: u64,
+    imports: bool,
     max_allocation: u64,
     subgroup: (u32, vk::SubgroupFeatureFlags),
     subgroup_sizes: vk::PhysicalDeviceSubgroupSizeControlProperties<'static>,
@@ -151,6 +152,7 @@ impl Capabilities {
             checks: settings.checks()?,
             max_push_descriptors: 0,
             import_alignment: 0,
+            imports: false,
             max_allocation: 0,
             subgroup: Default::default(),
             subgroup_sizes: Default::default(),
@@ -165,6 +167,7 @@ impl Capabilities {
         }
         this.query_properties(raw);
         this.query_features(raw);
+        this.query_import(raw);
         if this.features.matrices.cooperative_matrix != 0 {
             // SAFETY: the caller's promise, and the feature is there.
             this.matrix_shapes = unsafe { matrices::query(instance, physical) };
@@ -238,6 +241,28 @@ impl Capabilities {
         self.features = found;
     }
 
+    /// SwiftShader has the extension, and yet imports for no buffer.
+    fn query_import(&mut self, instance: &ash::Instance) {
+        use vk::BufferUsageFlags as Usage;
+        if !self.has(ext::external_memory_host::NAME) {
+            return;
+        }
+        let info = vk::PhysicalDeviceExternalBufferInfo::default()
+            .usage(Usage::STORAGE_BUFFER | Usage::TRANSFER_SRC | Usage::TRANSFER_DST)
+            .handle_type(vk::ExternalMemoryHandleTypeFlags::HOST_ALLOCATION_EXT);
+        let mut found = vk::ExternalBufferProperties::default();
+        // SAFETY: the device has the extension of that handle type.
+        unsafe {
+            instance.get_physical_device_external_buffer_properties(
+                self.physical,
+                &info,
+                &mut found,
+            )
+        };
+        let features = found.external_memory_properties.external_memory_features;
+        self.imports = features.contains(vk::ExternalMemoryFeatureFlags::IMPORTABLE);
+    }
+
     /// Links the feature structs that the device knows, for the length of `work`.
     pub(crate) fn with_chain<T>(
         &self,
@@ -290,7 +315,7 @@ impl Capabilities {
         self.paths = Paths {
             handover: settings.allows("handover")? && exports && !adopted && !cpu_tuning,
             addresses: optional("addresses", addresses != 0)?,
-            host_import: optional("host_import", self.has(ext::external_memory_host::NAME))?,
+            host_import: optional("host_import", self.imports)?,
             push_descriptors: optional("push_descriptors", self.has(khr::push_descriptor::NAME))?,
             timeline: optional("timeline", self.features.timeline.timeline_semaphore != 0)?,
             coherent_readback: settings.allows("coherent_readback")?,

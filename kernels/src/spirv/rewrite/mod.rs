@@ -2,6 +2,7 @@
 
 mod buffers;
 mod lower;
+mod shared_layout;
 
 use std::collections::HashSet;
 
@@ -36,6 +37,7 @@ pub(super) fn rewrite(ir: &Ir, kernel: &Kernel, plan: &Plan) -> Result<Vec<u32>>
     module.annotations = emit.annotations;
     module.debug_names = about(&ir.module.debug_names, &live);
     add_entry_point(&mut module, kernel, shape.workgroup);
+    shared_layout::remove(&mut module);
     Ok(module.assemble())
 }
 
