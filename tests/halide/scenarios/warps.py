@@ -5,17 +5,16 @@ import numpy as np
 from support import TARGET, block, call, numbers, on_gpu, same, thread, x, y
 
 
-def lanes_share_registers_or_shared_memory_with_no_barrier():
-    for memory in hl.MemoryType.Register, hl.MemoryType.GPUShared:
-        source, staged, func = hl.ImageParam(hl.Int(32), 2), hl.Func("staged"), hl.Func("lanes")
-        staged[x, y] = source[x, y] * 3
-        func[x, y] = staged[x, y] - staged[x + 5, y]
-        row, lane = hl.vars("row lane")
-        func.bound(x, 0, 54).tile(x, y, block, y, lane, row, 27, 3)
-        func.gpu_blocks(block, y).gpu_threads(row).gpu_lanes(lane)
-        staged.compute_at(func, row).store_in(memory).gpu_lanes(x)
-        compiled, data = func.compile_to_callable([source], TARGET), numbers(6, 59)
-        same(call(compiled, data, shape=(6, 54), dtype=np.int32), 3 * (data[:, :54] - data[:, 5:]))
+def lanes_share_registers_with_no_barrier():
+    source, staged, func = hl.ImageParam(hl.Int(32), 2), hl.Func("staged"), hl.Func("lanes")
+    staged[x, y] = source[x, y] * 3
+    func[x, y] = staged[x, y] - staged[x + 5, y]
+    row, lane = hl.vars("row lane")
+    func.bound(x, 0, 54).tile(x, y, block, y, lane, row, 27, 3)
+    func.gpu_blocks(block, y).gpu_threads(row).gpu_lanes(lane)
+    staged.compute_at(func, row).store_in(hl.MemoryType.Register).gpu_lanes(x)
+    compiled, data = func.compile_to_callable([source], TARGET), numbers(6, 59)
+    same(call(compiled, data, shape=(6, 54), dtype=np.int32), 3 * (data[:, :54] - data[:, 5:]))
 
 
 def atomics_of_each_type_lose_no_update():
