@@ -160,12 +160,27 @@ def halide_19():
 def new_lavapipe():
     """Changes to the environment that give a recent lavapipe and validation layer."""
     folder = TARGET / "mesa"
-    assert folder.is_dir(), f"{folder} is missing: `cargo xtask test python` installs it"
+    assert folder.is_dir(), f"{folder} is missing: `cargo xtask test` installs it by micromamba"
     return {
         "VK_DRIVER_FILES": next(folder.glob("share/vulkan/icd.d/lvp_icd*.json")),
         "VK_LAYER_PATH": folder / "share/vulkan/explicit_layer.d",
         "LD_LIBRARY_PATH": folder / "lib",
     }
+
+
+@pytest.fixture(scope="session")
+def entry_points(tmp_path_factory):
+    """A PYTHONPATH with the package and the entry points for TVM that installing it would declare."""
+    import tomllib
+
+    folder = tmp_path_factory.mktemp("site")
+    groups = tomllib.loads((REPO / "pyproject.toml").read_text())["project"]["entry-points"]
+    lines = [f"{name} = {target}" for name, target in groups["tvm.backends"].items()]
+    record = folder / "maar-0.dist-info"
+    record.mkdir()
+    (record / "METADATA").write_text("Name: maar\nVersion: 0\n")
+    (record / "entry_points.txt").write_text("\n".join(["[tvm.backends]", *lines]))
+    return {"PYTHONPATH": f"{REPO / 'python'}:{folder}"}
 
 
 @pytest.fixture(scope="session")
@@ -179,9 +194,13 @@ def simulated(session_maar):
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="also run the tests that need a real GPU")
+    parser.addoption("--drivers", action="store_true", help="run all of the matrix of drivers")
 
 
 def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--drivers"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("drivers")])
+        items[:] = [item for item in items if not item.get_closest_marker("drivers")]
     if config.getoption("--gpu"):
         return
     not_run = [item for item in items if item.get_closest_marker("gpu")]

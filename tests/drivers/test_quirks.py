@@ -1,10 +1,11 @@
 """What other vendors' drivers do, through a loader that makes lavapipe do the same."""
 
-from pathlib import Path
-
 import pytest
 
 AMD, INTEL, ARM, NVIDIA = "0x1002", "0x8086", "0x13b5", "0x10de"
+BEYOND_32_BITS = (
+    " int8 int16 int64 float16 float64 storage8 storage16 int64_atomics shared_int64_atomics "
+)
 KERNEL = """#version 450
 layout(local_size_x = 4) in;
 layout(binding = 0) buffer Y { float y[]; };
@@ -21,13 +22,10 @@ assert list(y.numpy()) == [2] * 4
 
 
 @pytest.fixture(scope="module")
-def loader(module_maar):
-    source, folder = Path(__file__).with_name("loader.c"), module_maar.scratch
-    module_maar.command("gcc", "-shared", "-fPIC", "-Wl,-Bsymbolic", source, "-o", "loader.so")
-    (folder / "double.comp").write_text(KERNEL)
+def loader(module_maar, wrapped_loader):
+    (module_maar.scratch / "double.comp").write_text(KERNEL)
     module_maar.command("glslangValidator", "-V", "double.comp", "-o", "double.spv")
-    files = {"MAAR_VULKAN_LOADER": folder / "loader.so", "KERNEL": folder / "double.spv"}
-    return files | {"MAAR_DISABLE": None}
+    return wrapped_loader | {"KERNEL": module_maar.scratch / "double.spv", "MAAR_DISABLE": None}
 
 
 @pytest.mark.parametrize("vendor", [AMD, INTEL, NVIDIA])
@@ -54,6 +52,23 @@ except maar.Error as error:
 """
     env = loader | {"AS_VENDOR": INTEL, "MAAR_DISABLE": disabled}
     assert "is lost" in maar.python(DOUBLE + script, env=env).stdout
+
+
+def test_device_memory_is_made_and_freed_with_the_applications_callbacks(maar, loader):
+    script = """
+        import ctypes, gc, os, maar, numpy as np
+        loader = ctypes.CDLL(os.environ["MAAR_VULKAN_LOADER"])
+        callbacks = ctypes.addressof(ctypes.c_char.in_dll(loader, "own_callbacks"))
+        device = maar.Device(settings={"vulkan_allocator": callbacks})
+        assert device.array(np.ones(4), np.float32).numpy().sum() == 4
+        del device
+        gc.collect()
+        for name in "allocations", "frees":
+            print(*(ctypes.c_int * 2).in_dll(loader, name))
+    """
+    output = maar.python(script, env=loader | {"MAAR_DISABLE": "mapped_memory"}).stdout
+    made_without, made_with, freed_without, freed_with = map(int, output.split())
+    assert (made_without, freed_without) == (0, 0) and made_with == freed_with >= 2
 
 
 def test_times_go_on_when_the_devices_clock_wraps(maar, loader):
@@ -87,6 +102,6 @@ def test_tvm_runs_on_a_phone_that_has_no_timestamps_and_only_32_bit_types(maar, 
         tensors = empty((9,), "uint16"), empty((9,), "uint16")
         assert triple.mod.time_evaluator("main", DEVICE, number=2)(*tensors).mean > 0
     """
-    env = loader | {"AS_VENDOR": ARM, "AS_PHONE": 1, "AS_CLOCK_BITS": 0}
+    env = loader | {"AS_VENDOR": ARM, "AS_LACKING": BEYOND_32_BITS, "AS_CLOCK_BITS": 0}
     env["PYTHONPATH"] = f"{maar.env['PYTHONPATH']}:{maar.repo}/tests/tvm/programs"
     assert maar.python(script, env=env).stats["dispatches"] > 4

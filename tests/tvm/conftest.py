@@ -36,18 +36,3 @@ def run_cases(request, module_maar):
         return check
 
     return run
-
-
-@pytest.fixture(scope="session")
-def entry_points(tmp_path_factory):
-    """A PYTHONPATH with the package and the entry points that installing it would declare."""
-    import tomllib
-
-    repo, folder = PROGRAMS.parents[2], tmp_path_factory.mktemp("site")
-    groups = tomllib.loads((repo / "pyproject.toml").read_text())["project"]["entry-points"]
-    lines = [f"{name} = {target}" for name, target in groups["tvm.backends"].items()]
-    record = folder / "maar-0.dist-info"
-    record.mkdir()
-    (record / "METADATA").write_text("Name: maar\nVersion: 0\n")
-    (record / "entry_points.txt").write_text("\n".join(["[tvm.backends]", *lines]))
-    return {"PYTHONPATH": f"{repo / 'python'}:{folder}"}

@@ -1,5 +1,6 @@
 //! `cargo xtask`: the project's own commands. Each installs what it needs first.
 
+mod drivers;
 mod process;
 mod setup;
 mod test;
@@ -19,6 +20,7 @@ Usage: cargo xtask COMMAND
   test [STAGE]...  Run every check and test on lavapipe, or only some stages:
                    lint, rust, python
   test --gpu       Run the tests that need a real GPU
+  test --drivers   Run the conformance suite and the scenarios on each Vulkan driver
   bench [ARGS]...  Run the benchmarks; `bench --help` lists the choices
   sweep [TARGET]   Compare every Halide operator, and random pipelines, with the CPU
   snapshots        Rewrite snapshots/ to what the scheduler does now
@@ -91,6 +93,7 @@ fn dispatch(arguments: &[OsString]) -> Result<()> {
         Some("demo") => benchmark("benches.demo", &[], rest),
         Some("bench") => benchmark("benches", &["glslang-tools", "libvulkan-dev"], rest),
         Some("test") if rest == ["--gpu"] => test::on_gpu(),
+        Some("test") if rest == ["--drivers"] => test::on_each_driver(),
         Some("test") => test::on_lavapipe(rest),
         Some("sweep") if rest.len() < 2 => sweep(rest.first()),
         Some("snapshots") if rest.is_empty() => snapshots(),

@@ -10,7 +10,6 @@ use crate::process::{command, prepend, run, succeeds};
 use crate::{cargo, root, target_dir};
 
 const CARGO_DENY: &str = "0.19.0";
-const NEW_LAVAPIPE: &str = "mesa-lavapipe=26.2.3 vulkan-validation-layers";
 const OLDEST_HALIDE: &str = "19.0.0";
 /// Byte-compiling every module would take longer than the download.
 const PIP_INSTALL: &str = "-m pip install --quiet --disable-pip-version-check --no-compile";
@@ -104,16 +103,6 @@ pub(crate) fn oldest_halide() -> Result<()> {
     }
     let mut pip = python(&format!("{PIP_INSTALL} --no-deps --upgrade"));
     run(pip.arg(format!("halide=={OLDEST_HALIDE}")).arg("--target").arg(folder))
-}
-
-/// Installs a lavapipe that has cooperative matrices, where micromamba can fetch one.
-pub(crate) fn new_lavapipe() -> Result<()> {
-    let folder = target_dir().join("mesa");
-    if folder.join("share/vulkan").is_dir() || !succeeds(&mut command("micromamba", "--version")) {
-        return Ok(());
-    }
-    let create = format!("create --quiet --yes -c conda-forge {NEW_LAVAPIPE} --prefix");
-    run(command("micromamba", &create).arg(folder))
 }
 
 pub(crate) fn rust_linters() -> Result<()> {

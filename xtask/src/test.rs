@@ -7,7 +7,7 @@ use std::time::Instant;
 use anyhow::{Result, bail, ensure};
 
 use crate::process::{both, run, run_validated};
-use crate::{cargo, root, setup};
+use crate::{cargo, drivers, root, setup};
 
 const STAGES: [&str; 3] = ["lint", "rust", "python"];
 
@@ -26,7 +26,7 @@ fn prepare() -> Result<()> {
     let install = || {
         setup::debian_packages(&DEBIAN_PACKAGES)?;
         setup::python_packages("test")?;
-        setup::new_lavapipe()?;
+        drivers::install();
         setup::oldest_halide()
     };
     both(install, || run(&mut cargo("build --locked --workspace --all-targets")))?;
@@ -79,7 +79,10 @@ impl Report {
 
 pub(crate) fn on_lavapipe(stages: &[OsString]) -> Result<()> {
     if let Some(unknown) = stages.iter().find(|stage| !STAGES.iter().any(|known| stage == known)) {
-        bail!("there is no stage {unknown:?}; choose from {}, or --gpu alone", STAGES.join(", "));
+        bail!(
+            "there is no stage {unknown:?}; choose from {}, or --gpu or --drivers alone",
+            STAGES.join(", ")
+        );
     }
     let wanted = |name: &str| stages.is_empty() || stages.iter().any(|stage| stage == name);
 
@@ -124,4 +127,10 @@ pub(crate) fn on_lavapipe(stages: &[OsString]) -> Result<()> {
 pub(crate) fn on_gpu() -> Result<()> {
     prepare()?;
     run_validated(&mut python("-m pytest --gpu -m gpu"))
+}
+
+pub(crate) fn on_each_driver() -> Result<()> {
+    prepare()?;
+    let pytest = python("-m pytest tests/drivers --drivers -n auto --dist loadgroup");
+    run_validated(&mut with_lavapipe(pytest)?)
 }
