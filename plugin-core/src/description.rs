@@ -38,7 +38,7 @@ pub struct Description {
     pub ordered: bool,
     /// Whether it takes a dispatch that is indirect. If not, the core waits for the grid.
     pub reads_grids: bool,
-    /// Its queue can't note the time, so a mark is refused.
+    /// Its queue can't note the time, so marks and spans are refused.
     pub lacks_timestamps: bool,
     /// Whether it has a [`crate::QueueKind::Transfer`].
     pub has_transfer_queue: bool,

@@ -245,16 +245,23 @@ impl<B: Backend> Device<B> {
         self.context.observers.set_command_sink(sink, driver_calls);
     }
 
-    pub(crate) fn set_span_sink(&self, sink: Option<SpanSink>) {
+    pub(crate) fn set_span_sink(&self, sink: Option<SpanSink>) -> Result<()> {
+        sink.as_ref().map_or(Ok(()), |_| self.require_timestamps())?;
         let mut state = self.state.lock();
         state.schedule.timing = sink.is_some();
         self.context.observers.set_span_sink(sink);
+        Ok(())
+    }
+
+    fn require_timestamps(&self) -> Result<()> {
+        match self.description().lacks_timestamps {
+            true => Err(Error::Unsupported("the device's queue has no timestamps".into())),
+            false => Ok(()),
+        }
     }
 
     pub(crate) fn mark(&self) -> Result<u64> {
-        if self.description().lacks_timestamps {
-            return Err(Error::Unsupported("the device's queue has no timestamps".into()));
-        }
+        self.require_timestamps()?;
         self.attempt(|state| {
             state.schedule.admit(Work::SMALL)?;
             let mark = crate::handles::draw_generations(1).start;

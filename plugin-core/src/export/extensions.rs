@@ -76,10 +76,7 @@ entries! {
                 sink(context.get(), &span);
             })
         });
-        P::module().call(device, Need::State, |device| {
-            device.set_span_sink(sink);
-            Ok(())
-        })
+        P::module().call(device, Need::State, |device| device.set_span_sink(sink))
     }
 
     fn mark<P>(device: MaarDevice, mark: *mut u64) {
