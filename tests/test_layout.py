@@ -28,7 +28,9 @@ def test_no_modules_import_each_other_in_a_circle(crate):
 
 def test_only_one_crate_calls_the_operating_system():
     """Tests may, and so may whoever holds the file descriptors that the plugin ABI passes."""
-    calls = r"\b(libc|rustix|memmap2|libloading)::|\bos::(unix|linux)|link_section|\"/(proc|sys|dev)/"
+    calls = (
+        r"\b(libc|rustix|memmap2|libloading)::|\bos::(unix|linux)|link_section|\"/(proc|sys|dev)/"
+    )
     callers = set()
     for pattern in "*/src/**/*.rs", "adapters/*/src/**/*.rs", "python/*/src/**/*.rs":
         for file in REPO.glob(pattern):

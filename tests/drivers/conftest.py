@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 SIMULATED = {
-    # Lavapipe can't make subgroups as wide as these two report, so kernels must do without.
+    # Lavapipe can't make subgroups as wide as these three report, so kernels must do without.
     "intel": {"AS_GPU": "Iris Xe", "MAAR_DISABLE": "subgroups"},
     "adreno": {"AS_GPU": "Adreno 630", "MAAR_DISABLE": "subgroups"},
-    "mali": {"AS_GPU": "Mali-G610", "LP_NATIVE_VECTOR_WIDTH": 512},
+    "mali": {"AS_GPU": "Mali-G610", "MAAR_DISABLE": "subgroups"},
     # It stands in for an old AMD GPU while kernels are recorded.
     "no_float16": {"AS_LACKING": " float16 "},
 }

@@ -22,13 +22,13 @@ ROUTES = {
     "tvm": ["kernels", "threads", "arithmetic"],
 }
 # From Maar, and from Halide's compiler.
-REFUSAL = re.compile(r"needs the feature|allows 256 threads|Vulkan: Code requires \d+-bit")
+REFUSAL = re.compile(r"needs the feature|allows 256 threads|Vulkan: .* target feature")
 # How many scenarios need what a device lacks.
 REFUSED = {
     "swiftshader": {"spirv": 14, "ptx": 2, "tvm": 15},
-    "intel": {"spirv": 99, "ptx": 2, "tvm": 99},
-    "mali": {"spirv": 99, "ptx": 2, "tvm": 99},
-    "adreno": {"spirv": 99, "ptx": 2, "tvm": 99},
+    "intel": {"spirv": 2, "ptx": 2, "tvm": 6},
+    "mali": {"spirv": 4, "ptx": 2, "tvm": 9},
+    "adreno": {"spirv": 13, "ptx": 2, "tvm": 9},
 }
 # A recording clears each buffer.
 NOT_WHEN_RECORDED = "neither_an_uploaded_input_nor_an_intermediate_is_cleared"
@@ -84,7 +84,9 @@ def scenarios(module_maar, driver, entry_points):
 
 @pytest.mark.parametrize("name", cases(EXECUTING, quick=["new_lavapipe", "swiftshader"]))
 def test_the_plugin_conforms(maar, driver, name):
-    output = maar.cli("conform", "vulkan", env=driver(name), timeout=600).stdout
+    # The suite asks for Mali's subgroups of 16. At that width lavapipe fails on other kernels.
+    env = driver(name) | ({"LP_NATIVE_VECTOR_WIDTH": 512} if name == "mali" else {})
+    output = maar.cli("conform", "vulkan", env=env, timeout=600).stdout
     passed, unsupported, _ = map(int, re.findall(r"\d+", output.splitlines()[-1]))
     assert passed > 70 and unsupported <= 8, output
 
@@ -101,7 +103,6 @@ def test_the_doctors_kernels_match_the_cpu(maar, driver, name):
 @pytest.mark.parametrize("route", EACH_ROUTE)
 def test_each_scenario_passes_or_names_what_the_device_lacks(scenarios, name, route):
     failures, _ = scenarios(name, route)
-    Path(f"/tmp/s/drv/out-{name}-{route}.json").write_text(json.dumps(failures))
     failed = {case: text for case, text in failures.items() if text}
     if name in AMD.values():
         failed.pop(NOT_WHEN_RECORDED, None)
@@ -128,12 +129,31 @@ def test_radv_compiles_the_scenarios(maar, driver, scenarios, gpu, route):
     assert commands.count("dispatch ") > 100
 
 
-@pytest.mark.parametrize("gpu", cases(AMD, quick=["polaris10"]))
+@pytest.mark.drivers
+def test_radv_compiles_cooperative_matrices(maar, driver, entry_points):
+    """Their shapes follow the device, so no trace serves."""
+    env = driver("navi31") | entry_points
+    result = maar.python(TESTS / "tvm/programs/matrices.py", env=env, timeout=600)
+    failures = json.loads((maar.scratch / "results.json").read_text())
+    errors = [text for text in failures.values() if text and "AssertionError" not in text]
+    assert errors == [] and result.stats["compilations"] >= 2
+    assert "Mismatched elements" in failures["case_a_product_of_halves_uses_them"]
+
+
+@pytest.mark.drivers
+@pytest.mark.parametrize("gpu", AMD)
 def test_radv_compiles_the_doctors_kernels(maar, driver, gpu):
     outcomes = examine(maar, driver(gpu), "kernels/spirv", "kernels/ptx", "kernels/wgsl")
     # Nothing executes, so each kernel that gets as far as its launch gives wrong values.
     errors = {k: v for k, v in outcomes.items() if not re.search("is wrong in|changed a buffer", v)}
     assert errors == {} and len(outcomes) >= 20
+
+
+def test_radv_compiles_the_released_traces_for_an_old_gpu(maar, driver):
+    for trace in (TESTS / "release/frozen/traces").glob("*.trace"):
+        shutil.copy(trace, maar.scratch)
+    _, commands = compile_traces(maar, maar.scratch, driver("polaris10"))
+    assert len(set(re.findall(r'dispatch "(.*?)"', commands))) >= 20
 
 
 def test_by_radvs_statistics_indices_of_32_bits_take_fewer_instructions(

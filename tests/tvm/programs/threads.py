@@ -174,7 +174,8 @@ def case_dot_products_of_bytes():
 
     for types in ("int8", "int8"), ("uint8", "int8"), ("uint8", "uint8"):
         a, b = (random.integers(-128, 128, (64, 4)).astype(dtype) for dtype in types)
-        for target, has_instruction in zip(TARGETS, [False, True], strict=True):
+        offered = bool(TARGETS[1].attrs["supports_integer_dot_product"])
+        for target, has_instruction in zip(TARGETS, [False, offered], strict=True):
             arrays, code = run(products(*types), a, b, np.ones(64, "int32"), target=target)
             assert_array_equal(arrays[2], (a.astype(int) * b).sum(1) + 1)
             assert ("Dot " in code) == has_instruction
