@@ -170,7 +170,7 @@ def new_lavapipe():
 
 @pytest.fixture(scope="session")
 def entry_points(tmp_path_factory):
-    """A PYTHONPATH with the package and the entry points for TVM that installing it would declare."""
+    """A PYTHONPATH with the package and the entry points that its installation gives TVM."""
     import tomllib
 
     folder = tmp_path_factory.mktemp("site")

@@ -1,4 +1,5 @@
-//! PTX's integer operations, with no case left that SPIR-V leaves undefined but a division by zero.
+//! PTX's integer operations, with no case left that SPIR-V leaves undefined but a division by zero
+//! or one that overflows.
 
 use rspirv::spirv::{GlslStd450Op as Glsl, Op};
 
