@@ -179,10 +179,7 @@ struct Count {
 impl Count {
     fn of(code: &[Instruction], again: Register) -> Option<Self> {
         // The last of some instructions to set a register, and those before it.
-        fn setter<'a>(
-            code: &'a [Instruction],
-            input: Input,
-        ) -> Option<(&'a Instruction, &'a [Instruction])> {
+        fn setter(code: &[Instruction], input: Input) -> Option<(&Instruction, &[Instruction])> {
             let at = code
                 .iter()
                 .rposition(|each| each.results.iter().any(|&r| Input::from(r) == input))?;
