@@ -19,6 +19,8 @@ pub struct Features {
     pub int8: bool,
     pub int16: bool,
     pub int64: bool,
+    /// It has them, and yet runs them faster as pairs of words.
+    pub prefers_words: bool,
     pub storage8: bool,
     pub storage16: bool,
     pub int64_atomics_in_buffers: bool,

@@ -171,5 +171,4 @@ def test_by_radvs_statistics_indices_of_32_bits_take_fewer_instructions(
         "tests/release/frozen/traces/halide_cuda_applications.trace",
     )
     assert 0 < 1.5 * instructions(spirv, {}) < instructions(spirv, by_address)
-    in_words = instructions(ptx, {"MAAR_DISABLE": "timeline,int64"})
-    assert 0 < 1.5 * in_words < instructions(ptx, by_address)
+    assert 0 < 1.5 * instructions(ptx, {}) < instructions(ptx, by_address)

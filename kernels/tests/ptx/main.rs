@@ -35,6 +35,7 @@ fn features(choice: u32) -> Features {
         int8: has(2),
         int16: has(2),
         int64: has(4) || has(31) || access(choice) == Access::Addresses,
+        prefers_words: has(30),
         storage8: has(3),
         storage16: has(3),
         int64_atomics_in_buffers: has(4),

@@ -10,6 +10,9 @@ pub(crate) struct Quirks {
     /// Other GPUs than NVIDIA's compute 64-bit addresses in pieces, and index a descriptor for
     /// free. RADV estimates 1.65 to 1.85 times the cost for addresses.
     pub(crate) prefers_descriptors: bool,
+    /// RADV keeps an index in 64 bits though only its low word is used, and estimates 1.3 to 1.4
+    /// times the cost of translated PTX that computes in words.
+    pub(crate) prefers_words: bool,
     /// Intel's driver maps an exportable slab uncached, and AMD's must list it in every submit.
     pub(crate) exports_freely: bool,
     /// Mesa's drivers look for a reset of the GPU in a wait, but not in a poll. The work that the
@@ -41,6 +44,7 @@ impl Quirks {
         let is_other_gpu = !is_nvidia && !device.is_cpu;
         Self {
             prefers_descriptors: is_other_gpu,
+            prefers_words: device.vendor == AMD,
             exports_freely: !is_other_gpu,
             polls_hide_resets: !is_nvidias_driver && !device.is_cpu,
             fuses: match device.vendor {

@@ -125,6 +125,7 @@ impl Capabilities {
             int8: narrow(f.small_types.shader_int8),
             int16: narrow(f.core.shader_int16),
             int64: f.core.shader_int64 != 0,
+            prefers_words: self.quirks.prefers_words,
             storage8: narrow(f.storage8.storage_buffer8_bit_access),
             storage16: narrow(f.storage16.storage_buffer16_bit_access),
             int64_atomics_in_buffers: f.atomics.shader_buffer_int64_atomics != 0,

@@ -21,6 +21,7 @@ use super::ir::{
 use super::plan::{Argument, MISSED_BARRIER, SPLIT_BYTES, Translation};
 use super::read::locate;
 use crate::builder::{Builder, Scalar, Value};
+use crate::spirv::Access;
 use crate::{Features, Result};
 use accesses::Accesses;
 use floats::Floats;
@@ -31,8 +32,12 @@ use source::Survey;
 use threads::Threads;
 
 pub(super) fn lower(source: &Source) -> Result<Translation> {
-    let builder = if source.features.int64 { Builder::new() } else { Builder::without_int64() };
-    let survey = Survey::of(source);
+    let (survey, features) = (Survey::of(source), source.features);
+    let needs_int64 = survey.has_wide_atomics || source.plan.access == Access::Addresses;
+    let builder = match features.int64 && (needs_int64 || !features.prefers_words) {
+        true => Builder::new(),
+        false => Builder::without_int64(),
+    };
     let scalar_bytes = source.scalar_bytes() + if source.plan.split { SPLIT_BYTES } else { 0 };
     let memories = Memories::new(&builder, source, &survey, scalar_bytes);
     let accesses = Accesses(&memories);

@@ -41,6 +41,7 @@ pub(super) struct Survey {
     pub shared_widths: u32,
     pub shared_atomic_widths: u32,
     pub adds_shared_floats: bool,
+    pub has_wide_atomics: bool,
     pub uses_warps: bool,
     /// It shuffles or votes.
     pub exchanges: bool,
@@ -76,6 +77,7 @@ impl Survey {
                     survey.guards_barriers |= !each.inputs.is_empty();
                     survey.synchronizes = true;
                 }
+                Op::Atomic(..) => survey.has_wide_atomics |= each.ty.bits == 64,
                 Op::Fence => survey.synchronizes = true,
                 Op::Any => survey.polls = true,
                 Op::Trap => survey.reports = true,
