@@ -19,6 +19,8 @@ pub struct Features {
     pub int8: bool,
     pub int16: bool,
     pub int64: bool,
+    /// It has them, and yet runs them faster as pairs of words.
+    pub prefers_words: bool,
     pub storage8: bool,
     pub storage16: bool,
     pub int64_atomics_in_buffers: bool,
@@ -31,6 +33,8 @@ pub struct Features {
     pub divides_exactly: bool,
     /// A minimum or maximum takes -0 for less than 0. The same holds.
     pub orders_zeros: bool,
+    /// A word with its top bit set becomes the nearest float32. The same holds.
+    pub converts_exactly: bool,
     /// Shared memory can be seen as several types at once, those of 8 and 16 bits included.
     pub shared_layout: bool,
     /// The fewest threads in a subgroup, if it can shuffle and vote; else 0.
