@@ -6,6 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::debian::Archive;
 use crate::process::{both, command, run, succeeds};
 use crate::{root, setup, target_dir, test};
 
@@ -57,57 +58,6 @@ pub(crate) fn cross(build: &mut Command) -> Result<&mut Command> {
     Ok(build.env("CARGO_TARGET_DIR", home().join("build")).env("CXX", "aarch64-linux-gnu-g++"))
 }
 
-/// The mirror of Debian that this machine uses.
-fn debian_mirror() -> Result<String> {
-    let list = command("apt-get", "indextargets --no-release-info --format $(REPO_URI)").output();
-    let list = String::from_utf8(list.context("can't start apt-get")?.stdout)?;
-    let mirror = list.lines().find(|address| address.ends_with("/debian/"));
-    mirror.map(Into::into).context("apt's sources name no mirror of Debian")
-}
-
-/// Unpacks packages of any release and architecture, with all that they need, into a folder. It
-/// installs nothing, and so needs no root.
-fn unpack_debian(release: &str, architecture: &str, packages: &str, folder: &Path) -> Result<()> {
-    if folder.is_dir() {
-        return Ok(());
-    }
-    let state = folder.with_extension("partial");
-    for name in ["lists/partial", "archives/partial", "sources.list.d", "root"] {
-        fs::create_dir_all(state.join(name))?;
-    }
-    let keys = "signed-by=/usr/share/keyrings/debian-archive-keyring.gpg";
-    let source = format!("deb [{keys}] {} {release} main\n", debian_mirror()?);
-    fs::write(state.join("sources.list"), source)?;
-    fs::write(state.join("status"), "")?;
-    let apt_get = |arguments: &str| {
-        let mut apt_get = command("apt-get", "-qq -o Debug::NoLocking=1");
-        for option in ["APT::Architecture", "APT::Architectures"] {
-            apt_get.arg(format!("-o{option}={architecture}"));
-        }
-        for (option, name) in [
-            ("State", ""),
-            ("Cache", ""),
-            ("State::status", "status"),
-            ("Etc::sourcelist", "sources.list"),
-            ("Etc::sourceparts", "sources.list.d"),
-        ] {
-            apt_get.arg(format!("-oDir::{option}={}", state.join(name).display()));
-        }
-        run(apt_get.args(arguments.split_whitespace()))
-    };
-    apt_get("update")?;
-    apt_get(&format!("install --no-install-recommends --download-only {packages}"))?;
-    for file in fs::read_dir(state.join("archives"))? {
-        let file = file?.path();
-        if file.extension().is_some_and(|kind| kind == "deb") {
-            let unpacked = succeeds(command("dpkg-deb", "-x").arg(&file).arg(state.join("root")));
-            ensure!(unpacked, "can't unpack {}", file.display());
-        }
-    }
-    fs::rename(state.join("root"), folder)?;
-    Ok(fs::remove_dir_all(state)?)
-}
-
 /// With large pages, qemu reserves no more for a library than its file's size, and the next library
 /// then lands on its variables. Holes at the files' ends prevent that, and take no room.
 fn pad_libraries(folder: &Path) -> Result<()> {
@@ -116,10 +66,14 @@ fn pad_libraries(folder: &Path) -> Result<()> {
 }
 
 fn install_guest() -> Result<()> {
-    unpack_debian(QEMU_RELEASE, "amd64", "qemu-user-static", &home().join("qemu"))?;
-    let system = home().join("system");
-    unpack_debian(GUEST_RELEASE, "arm64", GUEST_PACKAGES, &system)?;
-    if !system.join("lib").exists() {
+    fs::create_dir_all(home())?;
+    let (qemu, system) = (home().join("qemu"), home().join("system"));
+    if !qemu.is_dir() {
+        Archive::open(&[QEMU_RELEASE], None)?.unpack("qemu-user-static", &qemu)?;
+    }
+    if !system.is_dir() {
+        let archive = Archive::open(&[GUEST_RELEASE], Some("arm64"))?;
+        archive.unpack_with_dependencies(GUEST_PACKAGES, &system)?;
         pad_libraries(&system)?;
         // Programs look for the loader there.
         std::os::unix::fs::symlink("usr/lib", system.join("lib"))?;

@@ -1,6 +1,7 @@
 //! `cargo xtask`: the project's own commands. Each installs what it needs first.
 
 mod aarch64;
+mod debian;
 mod drivers;
 mod process;
 mod setup;

@@ -65,15 +65,19 @@ impl Timeline {
 
     pub(super) fn name_device(&self, device: u64, name: &str) {
         let name = quoted(&format!("GPU: {name}"));
-        let fields = format_args!(r#""ph":"M","name":"thread_name","args":{{"name":{name}}}"#);
-        self.event(FIRST_DEVICE_TRACK + device, fields);
+        self.event(
+            FIRST_DEVICE_TRACK + device,
+            format_args!(r#""ph":"M","name":"thread_name","args":{{"name":{name}}}"#),
+        );
     }
 
     /// A call that this thread made.
     pub(super) fn call(&self, name: &str, begin_ns: u64, end_ns: u64) {
         let (ts, dur) = (Microseconds(begin_ns), Microseconds(end_ns - begin_ns));
-        let fields = format_args!(r#""ph":"X","cat":"call","name":"{name}","ts":{ts},"dur":{dur}"#);
-        self.event(this_thread(), fields);
+        self.event(
+            this_thread(),
+            format_args!(r#""ph":"X","cat":"call","name":"{name}","ts":{ts},"dur":{dur}"#),
+        );
     }
 
     pub(super) fn span(&self, device: u64, span: &MaarSpan, name: &str) {
@@ -88,18 +92,20 @@ impl Timeline {
         let MaarSpan { begin_ns, end_ns, bytes, ticket, .. } = *span;
         let (ts, dur) = (Microseconds(begin_ns), Microseconds(end_ns.saturating_sub(begin_ns)));
         let name = quoted(name);
-        let time = format_args!(r#""ts":{ts},"dur":{dur}"#);
-        let args = format_args!(r#""args":{{"batch":{ticket},"bytes":{bytes}}}"#);
         self.event(
             track,
-            format_args!(r#""ph":"X","cat":"{category}","name":{name},{time},{args}"#),
+            format_args!(
+                r#""ph":"X","cat":"{category}","name":{name},"ts":{ts},"dur":{dur},{}"#,
+                format_args!(r#""args":{{"batch":{ticket},"bytes":{bytes}}}"#)
+            ),
         );
     }
 
     fn event(&self, track: u64, fields: Arguments) {
         let (mut output, process) = (self.output.lock(), self.process);
-        let event = format_args!(r#"{{"pid":{process},"tid":{track},{fields}}}"#);
-        if output.events.push(event) >= BUFFER_BYTES {
+        let bytes =
+            output.events.push(format_args!(r#"{{"pid":{process},"tid":{track},{fields}}}"#));
+        if bytes >= BUFFER_BYTES {
             self.write(&mut output);
         }
     }
