@@ -119,7 +119,7 @@ impl Session {
         self.add(Some(index), settings, |module, settings| module.open(index, settings))
     }
 
-    /// Opens a device on the application's own objects. Swaps are refused until it is closed.
+    /// Opens a device on the application's own objects. It can only be swapped in place.
     ///
     /// # Safety
     /// The objects are valid, and outlive the device.

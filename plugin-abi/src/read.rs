@@ -44,6 +44,10 @@ versioned! {
     MaarReadsExtension: start_read + WORD;
     MaarSharedMemory: fd + 4;
     MaarHandoverExtension: acquire + WORD;
+    MaarLentDevice: flags + 4;
+    MaarInventory: flags + 4;
+    MaarLaunchShape: flags + 4;
+    MaarTakeoverExtension: take + WORD;
 }
 
 #[cold]

@@ -4,8 +4,9 @@
 //! dropped only when the device has finished with it.
 
 use crate::abi::{MaarKernel, MaarNativeBuffer, MaarNativeDevice, MaarSharedMemory};
+use crate::abi::{MaarLentDevice, MaarLentMemory, MaarLentObject};
 use crate::{Batch, Bound, Code, Description, Error, Faults, MemoryId, MemoryKind, PipelineId};
-use crate::{Place, Result, Settings, Signature, Ticket};
+use crate::{Loan, Place, Result, Settings, Signature, Ticket};
 use slab::Slab;
 use std::ops::Range;
 use std::ptr::NonNull;
@@ -30,6 +31,14 @@ pub trait Driver: Sized + Send + Sync + 'static {
     /// # Safety
     /// They are valid, and outlive the back end.
     unsafe fn adopt(_: &MaarNativeDevice, _: &Settings, _: Arc<Faults>) -> Result<Self::Backend> {
+        Err(no_native_handles())
+    }
+
+    /// Opens a device on another build's objects, or gives [`Error::Unsupported`]. It submits nothing.
+    ///
+    /// # Safety
+    /// The lent device stays open until this returns.
+    unsafe fn join(_: &Loan, _: &Settings, _: Arc<Faults>) -> Result<Self::Backend> {
         Err(no_native_handles())
     }
 }
@@ -147,6 +156,11 @@ pub trait Queue<B: Backend>: Send {
     /// time is its range's end, and a barrier's range is ignored.
     fn timings(&mut self, ticket: Ticket, batch: &Batch) -> Result<Vec<Range<u64>>>;
 
+    /// Makes now what the first batches would have to wait for. It submits nothing.
+    fn prepare(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Frees what it keeps for speed alone. Batches up to `retired` are complete.
     fn trim(&mut self, _retired: Ticket) {}
 }
@@ -166,6 +180,8 @@ pub trait Backend: Sized + Send + Sync + 'static {
     const NATIVE: bool = false;
     /// Whether it has those for handing memory over.
     const HANDOVER: bool = false;
+    /// Whether it has those that lend and take, and its driver can join.
+    const TAKEOVER: bool = false;
 
     type Queue: Queue<Self>;
     type Progress: Progress;
@@ -291,6 +307,42 @@ pub trait Backend: Sized + Send + Sync + 'static {
     fn pass_ownership(&self, _: &[&Self::Memory], _away: bool) -> Result<()> {
         Err(no_native_handles())
     }
+
+    /// All but the flags. Its terms live as long as the device.
+    fn lend_device(&self) -> Result<MaarLentDevice> {
+        Err(no_native_handles())
+    }
+
+    /// Where batches go now, once nothing is left that a later one would have to follow.
+    fn lend_queue(&self) -> Result<u64> {
+        Ok(self.native_device()?.queue)
+    }
+
+    /// # Safety
+    /// As for [`Backend::set_queue`], which the giver was called with.
+    unsafe fn take_queue(&self, _queue: u64) {}
+
+    /// All but the kind and the bytes.
+    fn lend_memory(&self, _: &Self::Memory) -> MaarLentMemory {
+        MaarLentMemory::default()
+    }
+
+    /// # Safety
+    /// The device that this one joined is lending the memory.
+    unsafe fn take_memory(&self, _: MemoryKind, _: &MaarLentMemory) -> Result<Self::Memory> {
+        Err(no_native_handles())
+    }
+
+    /// The count of an export's holders, or null if it has no object of its own.
+    fn lend_export(&self, _: &Self::Export) -> *mut u64 {
+        std::ptr::null_mut()
+    }
+
+    /// # Safety
+    /// The device that this one joined is lending the export.
+    unsafe fn take_export(&self, _: MaarLentObject) -> Result<Self::Export> {
+        Err(no_native_handles())
+    }
 }
 
 fn no_native_handles() -> Error {
@@ -304,6 +356,7 @@ pub(crate) struct PipelineSlot<P> {
     pub(crate) built: Built<P>,
     pub(crate) signature: Arc<Signature>,
     pub(crate) kernel: MaarKernel,
+    pub(crate) shape: Arc<crate::kernels::Shape>,
     pub(crate) shared_bytes: u32,
 }
 

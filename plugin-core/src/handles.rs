@@ -30,6 +30,10 @@ impl<T> Table<T> {
         self.slots.len()
     }
 
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (u64, &T)> {
+        self.slots.iter().map(|(_, (handle, value))| (*handle, value))
+    }
+
     /// Call this before acquiring what `insert` will store, so that `insert` can't fail.
     #[inline]
     pub(crate) fn check_room(&self) -> Result<()> {

@@ -1,6 +1,6 @@
 //! A device's programs, their kernels, and the pipelines that those are compiled to.
 
-use crate::abi::{MaarBinding, MaarKernel, MaarProgram};
+use crate::abi::{MaarBinding, MaarBindingShape, MaarKernel, MaarProgram};
 use crate::backend::{Backend, Build, Built, PipelineSlot};
 use crate::command::{Level, PipelineId};
 use crate::context::Context;
@@ -8,7 +8,7 @@ use crate::counters::Counters;
 use crate::handles::Table;
 use crate::reports::{Launchers, Reports};
 use crate::schedule::{Readiness, Schedule};
-use crate::{Code, Error, Result, Signature, process};
+use crate::{Code, Error, Geometry, Result, Signature, process};
 use smallvec::SmallVec;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -46,6 +46,14 @@ struct Program<B: Backend> {
 }
 
 type Constants = SmallVec<[u32; 8]>;
+
+/// All of a launch that its pipeline may depend on, so that another build can compile its own.
+pub(crate) struct Shape {
+    pub(crate) bindings: Vec<MaarBindingShape>,
+    pub(crate) constants: Vec<u32>,
+    pub(crate) geometry: Geometry,
+    pub(crate) timed: bool,
+}
 
 pub(crate) struct Kernel<B: Backend> {
     pub(crate) signature: Arc<Signature>,
@@ -196,6 +204,15 @@ impl<B: Backend> Kernels<B> {
             });
         }
         Ok(())
+    }
+
+    /// Those of the pipelines that are built, each kernel's latest last.
+    pub(crate) fn shapes(&self) -> Vec<(MaarKernel, Arc<Shape>)> {
+        let resources = self.context.resources.read();
+        let pipelines = self.kernels.iter().flat_map(|(_, kernel)| kernel.pipelines.iter().rev());
+        let slots = pipelines.map(|(_, _, pipeline)| &resources.pipelines[pipeline.id.0 as usize]);
+        let built = slots.filter(|slot| slot.built.get().is_some_and(Result::is_ok));
+        built.map(|slot| (slot.kernel, Arc::clone(&slot.shape))).collect()
     }
 
     pub(crate) fn builds(

@@ -23,6 +23,7 @@ mod faults;
 mod handles;
 mod host_copy;
 mod kernels;
+mod loan;
 mod log;
 mod memory;
 mod module;
@@ -48,6 +49,7 @@ pub use command::{
 pub use description::{Description, Limits};
 pub use error::{Error, Result};
 pub use faults::Faults;
+pub use loan::{Loan, Share, Terms};
 pub use maar_plugin_abi as abi;
 pub use process::{build_id, monotonic_ns};
 pub use program::{BufferParameter, Code, Signature, ptx_arguments};

@@ -3,7 +3,7 @@
 use crate::abi::{MaarDevice, MaarNativeDevice};
 use crate::device::{Device, Timer};
 use crate::process::{self, Stage};
-use crate::{Backend, Description, Driver, Error, Result, Settings};
+use crate::{Backend, Description, Driver, Error, Loan, Result, Settings};
 use parking_lot::{Mutex, RwLock};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -166,6 +166,25 @@ impl<D: Driver> Module<D> {
             self.install(Device::new(&settings, true, |faults| unsafe {
                 D::adopt(native, &settings, faults)
             })?)
+        })
+    }
+
+    /// # Safety
+    /// As for [`Driver::join`].
+    pub(crate) unsafe fn join(
+        &self,
+        loan: &Loan,
+        overrides: Vec<(String, String)>,
+    ) -> Result<MaarDevice> {
+        self.with_started(|started| {
+            let settings = started.settings.with(overrides);
+            if !settings.allows("handover")? {
+                return Err(Error::Unsupported("the setting `disable` lists handover".into()));
+            }
+            process::set_driver_started(true);
+            // SAFETY: the caller keeps the lent device open.
+            let join = |faults| unsafe { D::join(loan, &settings, faults) };
+            self.install(Device::new(&settings, loan.is_adopted(), join)?.await_inventory()?)
         })
     }
 

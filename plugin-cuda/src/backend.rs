@@ -7,14 +7,19 @@ use crate::memory::Memory;
 use crate::program::{Kernel, Module};
 use crate::progress::CudaProgress;
 use crate::queue::{CudaQueue, uncapturable};
+use maar_plugin_core::abi::{MaarLentDevice, MaarLentMemory, MaarLentObject};
 use maar_plugin_core::abi::{MaarNativeBuffer, MaarNativeDevice};
 use maar_plugin_core::*;
+use std::ffi::CStr;
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// With no more than this, a workgroup of the largest size fits on every device.
 const DEFAULT_REGISTERS: u64 = 64;
 const MOST_REGISTERS: u64 = 255;
+/// A context has no options, so this only names the form of [`Memory::lend`].
+const TERMS: &CStr = c"plugin cuda 1";
 
 pub(crate) struct CudaDriver(&'static Cuda);
 
@@ -49,6 +54,17 @@ impl Driver for CudaDriver {
         // SAFETY: the caller's promise.
         let context = unsafe { Context::adopt(Cuda::load()?, native.device, faults) }?;
         CudaDevice::new(context, native.queue, settings)
+    }
+
+    unsafe fn join(loan: &Loan, settings: &Settings, faults: Arc<Faults>) -> Result<CudaDevice> {
+        loan.terms.require(&Terms::from_iter([TERMS.to_string_lossy()]))?;
+        if loan.is_adopted() {
+            // SAFETY: the application's promise to the giver.
+            return unsafe { Self::adopt(&loan.native, settings, faults) };
+        }
+        // The driver counts the holders of a primary context itself.
+        let context = Context::primary(Cuda::load()?, loan.native.physical_device as _, faults)?;
+        CudaDevice::new(context, 0, settings)
     }
 }
 
@@ -90,6 +106,7 @@ impl CudaDevice {
 
 impl Backend for CudaDevice {
     const NATIVE: bool = true;
+    const TAKEOVER: bool = true;
 
     type Queue = CudaQueue;
     type Progress = CudaProgress;
@@ -218,5 +235,32 @@ impl Backend for CudaDevice {
     #[inline]
     fn export(&self, memory: &Memory, place: Place) -> Result<(u64, ())> {
         Ok((memory.address() + place.start, ()))
+    }
+
+    fn lend_device(&self) -> Result<MaarLentDevice> {
+        Ok(MaarLentDevice { terms: TERMS.as_ptr(), ..Default::default() })
+    }
+
+    fn lend_queue(&self) -> Result<u64> {
+        self.context.was_lent.store(true, Relaxed);
+        self.progress.settle()
+    }
+
+    unsafe fn take_queue(&self, queue: u64) {
+        // SAFETY: the application's promise to the giver.
+        unsafe { self.progress.resume(queue) }
+    }
+
+    fn lend_memory(&self, memory: &Memory) -> MaarLentMemory {
+        memory.lend()
+    }
+
+    unsafe fn take_memory(&self, kind: MemoryKind, lent: &MaarLentMemory) -> Result<Memory> {
+        // SAFETY: the giver is on this context, and is lending it.
+        unsafe { Memory::take(&self.context, kind, lent) }
+    }
+
+    unsafe fn take_export(&self, _: MaarLentObject) -> Result<()> {
+        Ok(())
     }
 }

@@ -5,6 +5,7 @@ use maar_plugin_core::{Faults, Result};
 use std::ffi::c_int;
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 /// Makes a driver call that injected faults can fail, and checks it. It is unsafe, as the call is.
 macro_rules! call {
@@ -27,9 +28,24 @@ pub(crate) struct Context {
     pub(crate) device: c_int,
     /// Whether it holds a reference to the device's primary context.
     retained: bool,
+    /// Whether a graph of the application's has captured launches of this device.
+    pub(crate) was_captured: AtomicBool,
+    /// Whether another build has been offered this device's place.
+    pub(crate) was_lent: AtomicBool,
 }
 
 impl Context {
+    fn new(
+        cuda: &'static Cuda,
+        faults: Arc<Faults>,
+        handle: Handle,
+        device: c_int,
+        retained: bool,
+    ) -> Self {
+        let (was_captured, was_lent) = Default::default();
+        Self { cuda, faults, handle, device, retained, was_captured, was_lent }
+    }
+
     /// The context that the CUDA runtime uses, and with it PyTorch and CuPy.
     pub(crate) fn primary(cuda: &'static Cuda, device: c_int, faults: Arc<Faults>) -> Result<Self> {
         const FUNCTION: &str = "cuDevicePrimaryCtxRetain";
@@ -38,7 +54,7 @@ impl Context {
         // SAFETY: the result is writable.
         let status = unsafe { (cuda.functions.cuDevicePrimaryCtxRetain)(&mut handle, device) };
         cuda.check(FUNCTION, status)?;
-        Ok(Self { cuda, faults, handle, device, retained: true })
+        Ok(Self::new(cuda, faults, handle, device, true))
     }
 
     /// # Safety
@@ -48,7 +64,7 @@ impl Context {
         handle: Handle,
         faults: Arc<Faults>,
     ) -> Result<Self> {
-        let mut context = Self { cuda, faults, handle, device: 0, retained: false };
+        let mut context = Self::new(cuda, faults, handle, 0, false);
         let (current, mut device) = (context.enter()?, 0);
         // SAFETY: the result is writable.
         unsafe { call!(current, cuCtxGetDevice(&mut device)) }?;

@@ -57,6 +57,14 @@ impl Copies {
         }
     }
 
+    #[inline]
+    pub(crate) fn kernel(&mut self) -> Result<&Kernel> {
+        Ok(match &mut self.kernel {
+            Some(kernel) => kernel,
+            empty => empty.insert(compile(&self.context)?),
+        })
+    }
+
     /// Adds the launch for a region of at most [`KERNEL_BYTES`], which is not empty.
     pub(crate) fn add_launch(
         &mut self,
@@ -64,10 +72,7 @@ impl Copies {
         [source, target]: [Address; 2],
         region: &Region,
     ) -> Result<()> {
-        let kernel = match &mut self.kernel {
-            Some(kernel) => kernel,
-            empty => empty.insert(compile(&self.context)?),
-        };
+        let kernel = self.kernel()?;
         let source = source.wrapping_add_signed(region.source_offset);
         let target = target.wrapping_add_signed(region.target_offset);
         let strides = region.dimensions.iter().map(|d| (d.source_stride | d.target_stride) as u64);

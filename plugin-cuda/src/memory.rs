@@ -2,17 +2,17 @@
 
 use crate::context::{Context, Current, call};
 use crate::driver::{ALREADY_REGISTERED, Address, INVALID_VALUE};
-use maar_plugin_core::{Error, Mapping, Result};
+use maar_plugin_core::abi::{MaarLentMemory, MaarLentObject};
+use maar_plugin_core::{Error, Mapping, MemoryKind, Result, Share};
 use std::ptr::NonNull;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 /// Host memory that every context can reach from its kernels.
 const PORTABLE_AND_MAPPED: u32 = 1 | 2;
 
 pub(crate) enum Memory {
-    Device(Arc<Context>, Address),
-    Staging(Arc<Context>, Mapping, Address),
+    Device(Arc<Context>, Address, Share),
+    Staging(Arc<Context>, Mapping, Address, Share),
     Registered(Registered),
     Wrapped(Address),
 }
@@ -20,12 +20,12 @@ pub(crate) enum Memory {
 /// Pages of the caller's.
 ///
 /// They can be registered only once in a process. While another device holds the registration, as
-/// the outgoing one does in a swap, this one uses it, and takes over when it is gone.
+/// the outgoing one does in a move, this one uses it, and takes over when it is gone.
 pub(crate) struct Registered {
     context: Arc<Context>,
     start: Mapping,
     bytes: u64,
-    holds_registration: AtomicBool,
+    registration: OnceLock<Share>,
 }
 
 impl Memory {
@@ -33,7 +33,7 @@ impl Memory {
         let (current, mut address) = (context.enter()?, 0);
         // SAFETY: the result is writable.
         unsafe { call!(current, cuMemAlloc(&mut address, bytes)) }?;
-        Ok(Self::Device(Arc::clone(context), address))
+        Ok(Self::Device(Arc::clone(context), address, Share::default()))
     }
 
     pub(crate) fn staging(context: &Arc<Context>, bytes: u64) -> Result<Self> {
@@ -44,7 +44,7 @@ impl Memory {
         // SAFETY: it stays allocated until the result is dropped.
         let mapping = unsafe { Mapping::new(start) };
         // With unified addressing, which every 64-bit driver has, the device uses the same address.
-        Ok(Self::Staging(Arc::clone(context), mapping, start.addr().get() as Address))
+        Ok(Self::Staging(Arc::clone(context), mapping, start.addr().get() as Address, Share::default()))
     }
 
     /// # Safety
@@ -55,8 +55,8 @@ impl Memory {
         bytes: u64,
     ) -> Result<Self> {
         // SAFETY: the caller's promise.
-        let (start, holds_registration) = (unsafe { Mapping::new(start) }, AtomicBool::new(false));
-        let pages = Registered { context: Arc::clone(context), start, bytes, holds_registration };
+        let (start, registration) = (unsafe { Mapping::new(start) }, OnceLock::new());
+        let pages = Registered { context: Arc::clone(context), start, bytes, registration };
         pages.register(&context.enter()?)?;
         Ok(Self::Registered(pages))
     }
@@ -95,9 +95,50 @@ impl Memory {
         Ok(Self::Wrapped(address))
     }
 
+    /// Its first object is its address.
+    pub(crate) fn lend(&self) -> MaarLentMemory {
+        let share = match self {
+            Self::Device(.., share) | Self::Staging(.., share) => Some(share),
+            Self::Registered(pages) => pages.registration.get(),
+            Self::Wrapped(_) => None,
+        };
+        let holders = share.map_or(std::ptr::null_mut(), Share::lend);
+        MaarLentMemory {
+            mapping: self.mapping().map_or(std::ptr::null_mut(), |start| start.as_ptr().cast()),
+            objects: [MaarLentObject { handle: self.address(), holders }, Default::default()],
+            ..Default::default()
+        }
+    }
+
+    /// # Safety
+    /// A device on the same context is lending it.
+    pub(crate) unsafe fn take(
+        context: &Arc<Context>,
+        kind: MemoryKind,
+        lent: &MaarLentMemory,
+    ) -> Result<Self> {
+        let (context, MaarLentObject { handle, holders }) = (Arc::clone(context), lent.objects[0]);
+        // SAFETY: the memory is mapped there for as long as any device holds it.
+        let mapping = NonNull::new(lent.mapping.cast()).map(|start| unsafe { Mapping::new(start) });
+        // SAFETY: the giver holds its share meanwhile.
+        let join = || unsafe { Share::join(holders) };
+        Ok(match (kind, mapping, !holders.is_null()) {
+            (MemoryKind::Wrapped, ..) => Self::Wrapped(handle),
+            (MemoryKind::Device, _, true) => Self::Device(context, handle, join()),
+            (MemoryKind::Upload | MemoryKind::Readback, Some(mapping), true) => {
+                Self::Staging(context, mapping, handle, join())
+            }
+            (MemoryKind::Host, Some(start), is_held) => {
+                let registration = is_held.then(join).map_or_else(OnceLock::new, OnceLock::from);
+                Self::Registered(Registered { context, start, bytes: lent.bytes, registration })
+            }
+            _ => return Err(Error::Unsupported("lent memory lacks its holders or mapping".into())),
+        })
+    }
+
     pub(crate) fn mapping(&self) -> Option<Mapping> {
         match self {
-            Self::Staging(_, mapping, _) => Some(*mapping),
+            Self::Staging(_, mapping, ..) => Some(*mapping),
             Self::Registered(pages) => Some(pages.start),
             Self::Device(..) | Self::Wrapped(_) => None,
         }
@@ -107,7 +148,7 @@ impl Memory {
     #[inline]
     pub(crate) fn address(&self) -> Address {
         match self {
-            Self::Device(_, address) | Self::Staging(_, _, address) | Self::Wrapped(address) => {
+            Self::Device(_, address, _) | Self::Staging(_, _, address, _) | Self::Wrapped(address) => {
                 *address
             }
             Self::Registered(pages) => pages.start.as_ptr().addr() as Address,
@@ -117,7 +158,7 @@ impl Memory {
     /// Where a copy finds it.
     pub(crate) fn reach(&self, current: &Current) -> Result<Address> {
         let Self::Registered(pages) = self else { return Ok(self.address()) };
-        if !pages.holds_registration.load(Relaxed) {
+        if pages.registration.get().is_none() {
             pages.register(current)?;
         }
         let mut address = 0;
@@ -148,29 +189,35 @@ impl Registered {
             ))),
             status => current
                 .check(FUNCTION, status)
-                .inspect(|()| self.holds_registration.store(true, Relaxed)),
+                .inspect(|()| _ = self.registration.set(Share::default())),
         }
     }
 }
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        // SAFETY: the core drops memory once, when the device has finished with it.
+        let share = match self {
+            Self::Device(.., share) | Self::Staging(.., share) => Some(share),
+            Self::Registered(pages) => pages.registration.get_mut(),
+            Self::Wrapped(_) => None,
+        };
+        if !share.is_some_and(Share::end) {
+            return;
+        }
+        // SAFETY: this was its last holder, and each drops it when its device has finished with it.
         unsafe {
             match self {
-                Self::Device(context, address) => {
+                Self::Device(context, address, _) => {
                     context.destroy("cuMemFree", |f| (f.cuMemFree)(*address));
                 }
-                Self::Staging(context, mapping, _) => {
+                Self::Staging(context, mapping, ..) => {
                     context.destroy("cuMemFreeHost", |f| (f.cuMemFreeHost)(mapping.as_ptr()));
                 }
-                Self::Registered(pages) if pages.holds_registration.load(Relaxed) => {
-                    let start = pages.start.as_ptr();
-                    pages
-                        .context
-                        .destroy("cuMemHostUnregister", |f| (f.cuMemHostUnregister)(start));
+                Self::Registered(Registered { context, start, .. }) => {
+                    let start = start.as_ptr();
+                    context.destroy("cuMemHostUnregister", |f| (f.cuMemHostUnregister)(start));
                 }
-                Self::Registered(_) | Self::Wrapped(_) => {}
+                Self::Wrapped(_) => {}
             }
         }
     }

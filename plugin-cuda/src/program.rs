@@ -86,6 +86,10 @@ impl Module {
 
 impl Drop for Module {
     fn drop(&mut self) {
+        // The application's graphs go on launching its kernels after a swap.
+        if self.context.was_captured.load(Relaxed) && self.context.was_lent.load(Relaxed) {
+            return;
+        }
         // SAFETY: its kernels hold it, and are dropped when the device has finished with them.
         self.context.destroy("cuModuleUnload", |f| unsafe { (f.cuModuleUnload)(self.handle) });
     }

@@ -107,6 +107,27 @@ impl CudaProgress {
         Ok(())
     }
 
+    /// Gives the stream, once no event is left that a later batch would have to follow.
+    pub(crate) fn settle(&self) -> Result<Handle> {
+        let (mut state, current) = (self.state.lock(), self.context.enter()?);
+        loop {
+            self.retire_events(&mut state, &current)?;
+            if state.pending.is_empty() {
+                return Ok(state.stream);
+            }
+            std::thread::yield_now();
+        }
+    }
+
+    /// Goes on where another device has settled. The driver is not asked, as the application may
+    /// have destroyed the stream.
+    ///
+    /// # Safety
+    /// As for `set_stream`.
+    pub(crate) unsafe fn resume(&self, stream: Handle) {
+        self.state.lock().stream = stream;
+    }
+
     /// Does all for a batch that could fail after its commands. The core will want to know of the
     /// end of one that is `watched` or `copies` much while later ones run, and of the end of those
     /// before the first kind while it runs.
@@ -129,6 +150,9 @@ impl CudaProgress {
             self.cover(&mut state, current)?;
         }
         state.capturing = capturing;
+        if capturing {
+            self.context.was_captured.store(true, Release);
+        }
         let due = ticket >= self.covered(&state) + BATCHES_PER_EVENT;
         let wanted = !capturing && (watched || copies || due || !DEFAULT_STREAMS.contains(&stream));
         let event = wanted.then(|| self.event(&mut state)).transpose()?;

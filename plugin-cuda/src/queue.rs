@@ -99,6 +99,10 @@ impl Queue<CudaDevice> for CudaQueue {
         self.tools.timestamps.take(ticket, batch.commands.len())
     }
 
+    fn prepare(&mut self) -> Result<()> {
+        self.tools.copies.kernel().map(drop)
+    }
+
     fn trim(&mut self, _: Ticket) {
         self.tools.graphs.iter_mut().for_each(Graphs::clear);
         self.tools.timestamps.trim();

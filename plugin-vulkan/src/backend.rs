@@ -12,7 +12,9 @@ use crate::progress::VulkanProgress;
 use crate::queue::VulkanQueue;
 use ash::vk::{self, Handle};
 use maar_plugin_core::abi::{MaarNativeBuffer, MaarNativeDevice, MaarSharedMemory};
+use maar_plugin_core::abi::{MaarLentDevice, MaarLentMemory, MaarLentObject};
 use maar_plugin_core::*;
+use std::ffi::CString;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -50,6 +52,12 @@ impl Driver for VulkanDriver {
         // SAFETY: the caller's promise.
         VulkanDevice::new(unsafe { Gpu::adopt(native, settings, faults) }?, settings)
     }
+
+    unsafe fn join(loan: &Loan, settings: &Settings, faults: Arc<Faults>) -> Result<VulkanDevice> {
+        // SAFETY: the lent device stays open meanwhile.
+        let device = VulkanDevice::new(unsafe { Gpu::join(loan, settings, faults) }?, settings)?;
+        loan.terms.require(&device.heaps.terms()).map(|()| device)
+    }
 }
 
 pub(crate) struct VulkanDevice {
@@ -57,6 +65,7 @@ pub(crate) struct VulkanDevice {
     description: Description,
     heaps: Arc<Heaps>,
     cache: Arc<DiskCache>,
+    terms: CString,
 }
 
 impl VulkanDevice {
@@ -71,13 +80,16 @@ impl VulkanDevice {
             folder,
             &[numbers.as_flattened(), &properties.pipeline_cache_uuid].concat(),
         ));
-        Ok(Self { description: gpu.capabilities.describe(), heaps: Heaps::new(&gpu)?, cache, gpu })
+        let heaps = Heaps::new(&gpu)?;
+        let terms = gpu.terms.replacing("buffer ", &heaps.terms()).to_text();
+        Ok(Self { description: gpu.capabilities.describe(), heaps, cache, terms, gpu })
     }
 }
 
 impl Backend for VulkanDevice {
     const NATIVE: bool = true;
     const HANDOVER: bool = true;
+    const TAKEOVER: bool = true;
 
     type Queue = VulkanQueue;
     type Progress = VulkanProgress;
@@ -186,5 +198,27 @@ impl Backend for VulkanDevice {
 
     fn pass_ownership(&self, memories: &[&Memory], away: bool) -> Result<()> {
         memory::pass_ownership(&self.gpu, memories.iter().map(|m| m.buffer), away)
+    }
+
+    fn lend_device(&self) -> Result<MaarLentDevice> {
+        Ok(MaarLentDevice { terms: self.terms.as_ptr(), ..self.gpu.lend() })
+    }
+
+    fn lend_memory(&self, memory: &Memory) -> MaarLentMemory {
+        memory.lend()
+    }
+
+    unsafe fn take_memory(&self, kind: MemoryKind, lent: &MaarLentMemory) -> Result<Memory> {
+        // SAFETY: the giver is lending it, and `join` has checked its terms.
+        unsafe { self.heaps.take_lent(kind, lent) }
+    }
+
+    fn lend_export(&self, export: &Self::Export) -> *mut u64 {
+        export.as_ref().map_or(std::ptr::null_mut(), |buffer| buffer.lend().holders)
+    }
+
+    unsafe fn take_export(&self, lent: MaarLentObject) -> Result<Self::Export> {
+        // SAFETY: the giver is lending it, on this `VkDevice`.
+        Ok((!lent.holders.is_null()).then(|| unsafe { Owned::join(&self.gpu, lent) }))
     }
 }

@@ -3,6 +3,7 @@
 use crate::copy_kernel::{self, WORKGROUP};
 use crate::disk_cache::DiskCache;
 use crate::encode::{Encoder, Grid};
+use crate::gpu::Gpu;
 use crate::kernel::descriptor_start;
 use crate::pipeline::{Arguments, Pipeline, Source};
 use ash::vk;
@@ -49,7 +50,7 @@ impl Copies {
         let unmixed = region.is_word_aligned() || reach(encoder, source, target, region).is_some();
         let addresses = have_addresses(encoder, source, target);
         let pipeline =
-            if suits_kernel && unmixed { self.pipeline(encoder, addresses)? } else { None };
+            if suits_kernel && unmixed { self.pipeline(encoder.gpu, addresses)? } else { None };
         let Some(pipeline) = pipeline else {
             return Ok(by_regions(encoder, source, target, region));
         };
@@ -109,10 +110,10 @@ impl Copies {
     }
 
     /// `None` if regions must do, as they can for any copy.
-    fn pipeline(&mut self, encoder: &Encoder, addresses: bool) -> Result<Option<&Pipeline>> {
+    pub(crate) fn pipeline(&mut self, gpu: &Arc<Gpu>, addresses: bool) -> Result<Option<&Pipeline>> {
         let slot = &mut self.pipelines[usize::from(addresses)];
         if let (None, Some(cache)) = (&slot, &self.cache) {
-            match Self::compile(encoder, cache, addresses) {
+            match Self::compile(gpu, cache, addresses) {
                 Ok(pipeline) => *slot = Some(pipeline),
                 Err(error @ (Error::OutOfMemory(_) | Error::DeviceLost(_))) => return Err(error),
                 Err(error) => {
@@ -124,7 +125,7 @@ impl Copies {
         Ok(slot.as_ref())
     }
 
-    fn compile(encoder: &Encoder, cache: &DiskCache, addresses: bool) -> Result<Pipeline> {
+    fn compile(gpu: &Arc<Gpu>, cache: &DiskCache, addresses: bool) -> Result<Pipeline> {
         let access = if addresses { Access::Addresses } else { Access::Descriptors };
         let plan = Plan {
             bindings: &[0, 1],
@@ -143,7 +144,7 @@ impl Copies {
             full_subgroups: false,
             measured: false,
         };
-        Pipeline::compile(encoder.gpu, cache, &source)
+        Pipeline::compile(gpu, cache, &source)
     }
 }
 

@@ -5,16 +5,19 @@ use crate::instance::{self, Instance, in_turn};
 use ash::prelude::VkResult;
 use ash::vk::{self, Handle};
 use ash::{ext, khr};
-use maar_plugin_core::abi::MaarNativeDevice;
-use maar_plugin_core::{Error, Faults, Result, Settings, rlimit};
+use maar_plugin_core::abi::{MaarLentDevice, MaarLentObject, MaarNativeDevice};
+use maar_plugin_core::{Error, Faults, Loan, Result, Settings, Share, Terms, rlimit};
 use parking_lot::Mutex;
 use std::ffi::CString;
 use std::ops::Deref;
 use std::sync::Arc;
 
+/// Names the meaning of what this plugin lends. A build that changes that takes the next number.
+const KIND: &str = "plugin vulkan 1";
+
 /// The address of the application's `VkAllocationCallbacks`, or 0.
 #[derive(Clone, Copy)]
-pub(crate) struct Callbacks(u64);
+pub(crate) struct Callbacks(pub(crate) u64);
 
 impl Callbacks {
     pub(crate) fn from_settings(settings: &Settings) -> Result<Self> {
@@ -54,7 +57,10 @@ pub(crate) struct Gpu {
     debug: Option<ext::debug_utils::Device>,
     callbacks: Callbacks,
     pub(crate) faults: Arc<Faults>,
-    owned: bool,
+    /// Absent for the application's device.
+    owned: Option<Share>,
+    /// What the instance and the device were made with.
+    pub(crate) terms: Terms,
     pub(crate) instance: Arc<Instance>,
 }
 
@@ -80,8 +86,7 @@ impl Gpu {
         extensions.sort();
         extensions.dedup();
         let extensions = instance::pointers(&extensions);
-        let family = capabilities.compute_family().unwrap_or(0);
-        let transfer = capabilities.transfer_family().filter(|_| capabilities.paths.transfer_queue);
+        let (family, transfer) = capabilities.queue_families();
         let queue = |family| {
             vk::DeviceQueueCreateInfo::default().queue_family_index(family).queue_priorities(&[1.0])
         };
@@ -100,11 +105,40 @@ impl Gpu {
             })
         });
         let device = device.map_err(|result| driver_error("vkCreateDevice", result))?;
-        let queues = [family, transfer.unwrap_or(family)].map(|family| {
-            // SAFETY: the device was created with this queue.
-            QueueHandle { handle: unsafe { device.get_device_queue(family, 0) }, family }
-        });
-        Ok(Self::new(instance, capabilities, device, queues, callbacks, faults, true))
+        let terms = capabilities.terms().chain(instance.terms.clone()).chain([KIND.into()]);
+        let ownership = (Some(Share::default()), terms.collect());
+        // SAFETY: the device was created with those queues.
+        let queues = unsafe { queues_of(&device, &capabilities) };
+        Ok(Self::new(instance, capabilities, device, queues, callbacks, faults, ownership))
+    }
+
+    /// # Safety
+    /// The lent device stays open meanwhile.
+    pub(crate) unsafe fn join(loan: &Loan, settings: &Settings, faults: Arc<Faults>) -> Result<Self> {
+        let Loan { native, lent, terms } = loan;
+        terms.require(&Terms::from_iter([KIND]))?;
+        if loan.is_adopted() {
+            // SAFETY: the application's promise to the giver.
+            return unsafe { Self::adopt(native, settings, faults) };
+        }
+        if lent.instance_holders.is_null() || lent.device_holders.is_null() {
+            return Err(Error::InvalidArgument("the lent device lacks its holders".into()));
+        }
+        // SAFETY: the giver's shares keep the objects until ours do, and the terms show that the
+        // device has the queues.
+        unsafe {
+            let instance = Arc::new(Instance::join(loan, settings)?);
+            let physical = vk::PhysicalDevice::from_raw(native.physical_device);
+            let capabilities = Capabilities::query(&instance, physical, settings, false)?;
+            let capabilities = capabilities
+                .ok_or_else(|| Error::Unsupported("this build can't use the device".into()))?;
+            terms.require(&capabilities.terms().collect())?;
+            let device =
+                ash::Device::load(instance.raw.fp_v1_0(), vk::Device::from_raw(native.device));
+            let (queues, callbacks) = (queues_of(&device, &capabilities), Callbacks(native.allocator));
+            let ownership = (Some(Share::join(lent.device_holders)), terms.clone());
+            Ok(Self::new(instance, capabilities, device, queues, callbacks, faults, ownership))
+        }
     }
 
     /// # Safety
@@ -142,7 +176,7 @@ impl Gpu {
             [queue; 2],
             Callbacks(native.allocator),
             faults,
-            false,
+            (None, Terms::from_iter([KIND])),
         ))
     }
 
@@ -153,10 +187,10 @@ impl Gpu {
         [queue, transfer_queue]: [QueueHandle; 2],
         callbacks: Callbacks,
         faults: Arc<Faults>,
-        owned: bool,
+        (owned, terms): (Option<Share>, Terms),
     ) -> Self {
         let (raw, paths) = (&instance.raw, capabilities.paths);
-        let calibrates = owned && capabilities.has(ext::calibrated_timestamps::NAME);
+        let calibrates = owned.is_some() && capabilities.has(ext::calibrated_timestamps::NAME);
         Self {
             push_descriptors: paths
                 .push_descriptors
@@ -166,7 +200,7 @@ impl Gpu {
                 .then(|| ext::external_memory_host::Device::new(raw, &device)),
             memory_fd: paths.handover.then(|| khr::external_memory_fd::Device::new(raw, &device)),
             calibration: calibrates.then(|| ext::calibrated_timestamps::Device::new(raw, &device)),
-            statistics: (owned && capabilities.features.statistics.pipeline_executable_info != 0)
+            statistics: (owned.is_some() && capabilities.features.statistics.pipeline_executable_info != 0)
                 .then(|| khr::pipeline_executable_properties::Device::new(raw, &device)),
             debug: instance.debug_names.then(|| ext::debug_utils::Device::new(raw, &device)),
             device,
@@ -178,6 +212,7 @@ impl Gpu {
             callbacks,
             faults,
             owned,
+            terms,
             instance,
         }
     }
@@ -192,6 +227,12 @@ impl Gpu {
             allocator: self.callbacks.0,
             queue_family: self.queue.family,
         }
+    }
+
+    /// All of a loan but its terms.
+    pub(crate) fn lend(&self) -> MaarLentDevice {
+        let device_holders = self.owned.as_ref().map_or(std::ptr::null_mut(), Share::lend);
+        MaarLentDevice { device_holders, ..self.instance.lend() }
     }
 
     /// Whether buffers are used from two families, and so belong to neither.
@@ -236,14 +277,14 @@ impl Gpu {
         create: impl FnOnce(&ash::Device, Option<&vk::AllocationCallbacks>) -> VkResult<H>,
     ) -> Result<Owned<H>> {
         let handle = self.call(name, |device| create(device, self.callbacks.get()))?;
-        Ok(Owned { handle, gpu: Arc::clone(self) })
+        Ok(Owned { handle, share: Share::default(), gpu: Arc::clone(self) })
     }
 }
 
 impl Drop for Gpu {
     fn drop(&mut self) {
-        if self.owned {
-            // SAFETY: every object holds the device, so none is left; and the core has waited.
+        if self.owned.as_mut().is_some_and(Share::end) {
+            // SAFETY: every object of any build holds the device, so none is left; and the core has waited.
             unsafe {
                 // Tools that wrap the driver learn from this that the queue is empty.
                 _ = self.device.device_wait_idle();
@@ -251,6 +292,16 @@ impl Drop for Gpu {
             }
         }
     }
+}
+
+/// # Safety
+/// The device was created with the queues that these capabilities call for.
+unsafe fn queues_of(device: &ash::Device, capabilities: &Capabilities) -> [QueueHandle; 2] {
+    let (main, transfer) = capabilities.queue_families();
+    [main, transfer.unwrap_or(main)].map(|family| {
+        // SAFETY: the device has a queue of this family.
+        QueueHandle { handle: unsafe { device.get_device_queue(family, 0) }, family }
+    })
 }
 
 pub(crate) fn driver_error(call: &str, result: vk::Result) -> Error {
@@ -297,13 +348,26 @@ objects! {
     ShaderModule => destroy_shader_module,
 }
 
-/// An object that is destroyed when dropped. Its holder drops it only after its last use.
+/// An object that is destroyed when its last holder drops it, which each does after its last use.
 pub(crate) struct Owned<H: Object> {
     handle: H,
+    share: Share,
     gpu: Arc<Gpu>,
 }
 
 impl<H: Object> Owned<H> {
+    pub(crate) fn lend(&self) -> MaarLentObject {
+        self.share.lend_object(self.handle.as_raw())
+    }
+
+    /// # Safety
+    /// It comes from `lend` of such an object on the same `VkDevice`, which is still held.
+    pub(crate) unsafe fn join(gpu: &Arc<Gpu>, lent: MaarLentObject) -> Self {
+        // SAFETY: the lender's share has not ended.
+        let share = unsafe { Share::join(lent.holders) };
+        Self { handle: H::from_raw(lent.handle), share, gpu: Arc::clone(gpu) }
+    }
+
     /// Names the object for RenderDoc and Nsight.
     pub(crate) fn named(self, name: &str) -> Self {
         if let (Some(debug), Ok(name)) = (&self.gpu.debug, CString::new(name)) {
@@ -327,7 +391,9 @@ impl<H: Object> Deref for Owned<H> {
 
 impl<H: Object> Drop for Owned<H> {
     fn drop(&mut self) {
-        // SAFETY: `create_object` made it, and its holder has waited for its last use.
-        unsafe { self.handle.destroy(&self.gpu.device, self.gpu.callbacks.get()) };
+        if self.share.end() {
+            // SAFETY: `create_object` made it, and each holder has waited for its last use.
+            unsafe { self.handle.destroy(&self.gpu.device, self.gpu.callbacks.get()) };
+        }
     }
 }

@@ -2,13 +2,17 @@
 
 use crate::gpu::{Callbacks, driver_error};
 use ash::vk::{self, Handle};
-use maar_plugin_core::{Error, Result, Settings, rlimit};
+use maar_plugin_core::{Error, Loan, Result, Settings, Share, Terms, rlimit};
+use maar_plugin_core::abi::MaarLentDevice;
 use std::ffi::{CStr, CString};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// About what lavapipe's threads and a first slab take. With less, it may crash.
 const MEBIBYTES_TO_START: u64 = 96;
+
+/// The term of an instance that can name objects.
+const NAMES: &str = "names of objects";
 
 const HOW_TO_GET_A_DRIVER: &str = "Install your GPU's Vulkan driver, or Mesa's (on Debian: apt \
      install libvulkan1 mesa-vulkan-drivers), and check VK_DRIVER_FILES if it is set.";
@@ -22,9 +26,11 @@ pub(crate) struct Instance {
     pub(crate) debug_names: bool,
     /// Extensions that the user asked for and that are not the instance's.
     pub(crate) device_extensions: Vec<CString>,
+    /// What it was made with.
+    pub(crate) terms: Vec<String>,
     listed: AtomicBool,
-    /// Present when the instance is ours to destroy.
-    owned: Option<Callbacks>,
+    /// Absent for the application's instance.
+    owned: Option<(Callbacks, Share)>,
 }
 
 impl Instance {
@@ -57,9 +63,7 @@ impl Instance {
             listed.iter().filter_map(|e| e.extension_name_as_c_str().ok()).collect();
         // Naming an object makes the loader (1.3.239) walk the list of all devices, which can crash
         // while another thread destroys one. So names are given only when a tool will read them.
-        let watched = settings.flag("debug_names")?
-            || std::env::var_os("ENABLE_VULKAN_RENDERDOC_CAPTURE").is_some();
-        let debug_names = watched && known.contains(&ash::ext::debug_utils::NAME);
+        let debug_names = is_watched(settings)? && known.contains(&ash::ext::debug_utils::NAME);
         let portability = known.contains(&ash::khr::portability_enumeration::NAME);
         let mut extensions = Vec::new();
         extensions.extend(debug_names.then_some(ash::ext::debug_utils::NAME));
@@ -82,7 +86,8 @@ impl Instance {
         if portability {
             info.flags = vk::InstanceCreateFlags::ENUMERATE_PORTABILITY_KHR;
         }
-        let callbacks = Callbacks::from_settings(settings)?;
+        let (callbacks, mut terms) = (Callbacks::from_settings(settings)?, Self::terms(settings)?);
+        terms.extend(debug_names.then(|| NAMES.into()));
         // SAFETY: the layers and extensions are among those listed.
         let raw = in_turn(|| unsafe { entry.create_instance(&info, callbacks.get()) }).map_err(
             |result| match result {
@@ -92,9 +97,9 @@ impl Instance {
                 _ => driver_error("vkCreateInstance", result),
             },
         )?;
-        let (find_entry, owned) = (entry.static_fn().get_instance_proc_addr, Some(callbacks));
-        let listed = false.into();
-        Ok(Self { raw, find_entry, version, debug_names, device_extensions, listed, owned })
+        let find_entry = entry.static_fn().get_instance_proc_addr;
+        let (listed, owned) = (false.into(), Some((callbacks, Share::default())));
+        Ok(Self { raw, find_entry, version, debug_names, device_extensions, terms, listed, owned })
     }
 
     /// # Safety
@@ -109,9 +114,43 @@ impl Instance {
             version: newest(settings)?,
             debug_names: false,
             device_extensions: Vec::new(),
+            terms: Vec::new(),
             listed: false.into(),
             owned: None,
         })
+    }
+
+    /// What `create` makes of these settings, without asking the loader, which is slow.
+    fn terms(settings: &Settings) -> Result<Vec<String>> {
+        let listed = |key| settings.list(key).into_iter().map(move |name| (key, name));
+        let names = listed("vulkan_layers").chain(listed("vulkan_extensions"));
+        let mut terms = Vec::from_iter(names.map(|(key, n)| format!("{key} {}", n.to_lowercase())));
+        terms.push(format!("up to Vulkan 1.{}", vk::api_version_minor(newest(settings)?)));
+        terms.push(format!("loader {:?}", settings.path("vulkan_loader")?.unwrap_or_default()));
+        Ok(terms)
+    }
+
+    /// Its part of a loan.
+    pub(crate) fn lend(&self) -> MaarLentDevice {
+        let mut lent = MaarLentDevice { api_version: self.version, ..Default::default() };
+        if let Some((callbacks, share)) = &self.owned {
+            (lent.instance_allocator, lent.instance_holders) = (callbacks.0, share.lend());
+        }
+        lent
+    }
+
+    /// # Safety
+    /// The loan is of a Vulkan plugin's own device, which stays open meanwhile.
+    pub(crate) unsafe fn join(loan: &Loan, settings: &Settings) -> Result<Self> {
+        loan.terms.require(&Terms::from_iter(Self::terms(settings)?))?;
+        let debug_names = is_watched(settings)? && loan.terms.has(NAMES);
+        // SAFETY: the giver's share keeps the instance until ours does.
+        let (mut this, share) = unsafe {
+            (Self::borrow(loan.native.instance, settings)?, Share::join(loan.lent.instance_holders))
+        };
+        this.owned = Some((Callbacks(loan.lent.instance_allocator), share));
+        (this.version, this.debug_names) = (loan.lent.api_version, debug_names);
+        Ok(this)
     }
 
     pub(crate) fn physical_devices(&self) -> Result<Vec<vk::PhysicalDevice>> {
@@ -134,8 +173,10 @@ impl Instance {
 
 impl Drop for Instance {
     fn drop(&mut self) {
-        if let Some(callbacks) = self.owned {
-            // SAFETY: every device holds the instance, so none is left.
+        if let Some((callbacks, share)) = &mut self.owned
+            && share.end()
+        {
+            // SAFETY: every device of any build holds the instance, so none is left.
             in_turn(|| unsafe { self.raw.destroy_instance(callbacks.get()) });
         }
     }
@@ -146,6 +187,11 @@ pub(crate) fn in_turn<T>(call: impl FnOnce() -> T) -> T {
     static TURN: Mutex<()> = Mutex::new(());
     let _turn = TURN.lock();
     rlimit::without_size_signal(call)
+}
+
+fn is_watched(settings: &Settings) -> Result<bool> {
+    let captures = std::env::var_os("ENABLE_VULKAN_RENDERDOC_CAPTURE").is_some();
+    Ok(settings.flag("debug_names")? || captures)
 }
 
 fn newest(settings: &Settings) -> Result<u32> {

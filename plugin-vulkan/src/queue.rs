@@ -17,6 +17,8 @@ use std::sync::Arc;
 /// Keeping a recording costs little more than making it, so a batch's second coming is enough.
 const SIGHTINGS: u8 = 2;
 const MOST_KEPT: usize = 128;
+/// How many slots are made ahead, which is enough for a few threads.
+const PREPARED_SLOTS: usize = 8;
 
 pub(crate) struct VulkanQueue {
     /// For each batch that repeats, as many recordings as have been in flight at once.
@@ -86,6 +88,21 @@ impl Queue<VulkanDevice> for VulkanQueue {
             .find(|slot| slot.ticket == ticket)
             .and_then(|slot| slot.queries.as_ref());
         Queries::read(queries, &self.progress.gpu, batch, &mut self.anchor)
+    }
+
+    fn prepare(&mut self) -> Result<()> {
+        let gpu = &self.progress.gpu;
+        for _ in 0..PREPARED_SLOTS {
+            let slot = Slot::new(&self.progress)?;
+            // Drivers give a pool its memory at its first recording.
+            // SAFETY: the buffer is new.
+            gpu.call("vkBeginCommandBuffer", |device| unsafe {
+                device.begin_command_buffer(slot.buffer, &Default::default())?;
+                device.end_command_buffer(slot.buffer)
+            })?;
+            self.slots.push(slot);
+        }
+        self.copies.pipeline(gpu, gpu.capabilities.paths.addresses).map(drop)
     }
 
     fn trim(&mut self, retired: Ticket) {

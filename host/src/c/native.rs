@@ -7,7 +7,7 @@ use crate::abi::*;
 use std::ffi::c_char;
 
 /// Opens a device on the application's own objects, as `MaarNativeExtension` describes. `desc` may
-/// be null. Swaps are refused until the device is closed.
+/// be null. A swap can then only be in place.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn maar_adopt_device(
     plugin: *const c_char,
@@ -28,7 +28,7 @@ pub unsafe extern "C" fn maar_adopt_device(
     }
 }
 
-/// Gives the driver's objects behind a device. Swaps are refused until it is closed.
+/// Gives the driver's objects behind a device. A swap can then only be in place.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn maar_export_device(
     device: MaarDevice,
@@ -44,7 +44,7 @@ pub unsafe extern "C" fn maar_export_device(
     }
 }
 
-/// Flushes, and sends later work to another queue. Swaps are refused until the device is closed.
+/// Flushes, and sends later work to another queue. A swap can then only be in place.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn maar_set_queue(
     device: MaarDevice,
@@ -56,7 +56,7 @@ pub unsafe extern "C" fn maar_set_queue(
 }
 
 /// Makes a buffer of the application's memory, which must stay valid until the buffer and its views
-/// are freed and their work is complete. Swaps are refused until they are freed.
+/// are freed and their work is complete. Until then a swap can only be in place.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn maar_wrap_buffer(
     device: MaarDevice,
@@ -75,7 +75,7 @@ pub unsafe extern "C" fn maar_wrap_buffer(
     }
 }
 
-/// Gives the driver's object behind a buffer. Swaps are refused until the buffer is freed.
+/// Gives the driver's object behind a buffer. Until it is freed, a swap can only be in place.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn maar_export_buffer(
     device: MaarDevice,

@@ -15,7 +15,7 @@ use std::sync::atomic::Ordering::Relaxed;
 const MARKS_KEPT: usize = 4096;
 
 impl Device {
-    /// The driver's objects behind the device. Swaps are refused from now until it is closed.
+    /// The driver's objects behind the device. Until it is closed, a swap can only be in place.
     pub fn export_device(&self) -> Result<MaarNativeDevice> {
         let mut native = MaarNativeDevice::default();
         self.call(
@@ -29,8 +29,8 @@ impl Device {
         Ok(native)
     }
 
-    /// Flushes, and sends later work to another queue. Swaps are refused from now until the device
-    /// is closed.
+    /// Flushes, and sends later work to another queue. Until the device is closed, a swap can only
+    /// be in place.
     ///
     /// # Safety
     /// The queue belongs to this device, and stays valid while it is in use.
@@ -46,8 +46,8 @@ impl Device {
         )
     }
 
-    /// Makes a buffer of the application's memory. Swaps are refused until it and its views are
-    /// freed.
+    /// Makes a buffer of the application's memory. Until it and its views are freed, a swap can
+    /// only be in place.
     ///
     /// # Safety
     /// The memory stays valid until then, and until their work is complete.
@@ -64,7 +64,7 @@ impl Device {
         .map(Buffer)
     }
 
-    /// The driver's object behind a buffer. Swaps are refused until the buffer is freed. A
+    /// The driver's object behind a buffer. Until that is freed, a swap can only be in place. A
     /// recording reads the buffer around each use, to capture what the application writes to it.
     pub fn export_buffer(&self, buffer: Buffer) -> Result<MaarNativeBuffer> {
         self.share(buffer, Sharing::Shared)

@@ -39,6 +39,8 @@ pub struct Device {
 struct Owner {
     session: Session,
     id: u64,
+    /// Whether it runs on the application's objects.
+    is_adopted: bool,
 }
 
 #[cold]
@@ -48,7 +50,8 @@ fn closed() -> Error {
 
 impl Device {
     pub(crate) fn new(session: Session, id: u64, gate: Arc<Gate>) -> Self {
-        Self { gate, owner: Arc::new(Owner { session, id }) }
+        let is_adopted = gate.read().as_ref().is_some_and(|state| state.index.is_none());
+        Self { gate, owner: Arc::new(Owner { session, id, is_adopted }) }
     }
 
     #[inline]
@@ -91,7 +94,7 @@ impl Device {
     /// Waits for its calls and work, then frees it with all its buffers and programs. Later calls
     /// on its clones fail; closing it again does nothing.
     pub fn close(&self) -> Result<()> {
-        self.owner.session.scope().close(self.owner.id)
+        self.owner.close()
     }
 
     /// Its properties as they are now, its free memory among them.
@@ -134,9 +137,18 @@ impl Device {
     }
 }
 
+impl Owner {
+    fn close(&self) -> Result<()> {
+        // The application may destroy its objects next, which a swap's other device still uses.
+        let waits = self.is_adopted && fork::check().is_ok();
+        let _no_swap = waits.then(|| self.session.0.control.lock());
+        self.session.scope().close(self.id)
+    }
+}
+
 impl Drop for Owner {
     fn drop(&mut self) {
-        if let Err(error) = self.session.scope().close(self.id) {
+        if let Err(error) = self.close() {
             tracing::warn!("closing a device: {error}");
         }
     }

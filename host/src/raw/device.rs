@@ -17,7 +17,7 @@ pub(crate) struct RawDevice {
     /// The plugin holds the addresses of these.
     pub(super) command_sink: Option<Box<CommandSink>>,
     pub(super) span_sink: Option<Box<SpanSink>>,
-    registered: Mutex<PagesByAddress>,
+    pub(super) registered: Mutex<PagesByAddress>,
     _module: ModuleUse,
 }
 

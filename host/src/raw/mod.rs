@@ -12,12 +12,13 @@ macro_rules! call {
 
 mod device;
 mod extensions;
-mod handover;
 mod module;
+mod takeover;
 
 pub(crate) use device::RawDevice;
 pub(crate) use extensions::{CommandSink, SpanSink};
 pub(crate) use module::{ModuleUse, Settings};
+pub(crate) use takeover::Shape;
 
 use crate::abi::*;
 use crate::{Error, Properties, Result};

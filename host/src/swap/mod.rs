@@ -1,18 +1,17 @@
 //! Hot swap, as a transaction.
 //!
-//! While the old build serves, the new one opens a *successor* for each device, builds the programs
-//! and imports the memory, or else copies the large buffers. Then calls pause, and the successors
-//! catch up with what they did meanwhile. No byte of the old devices has changed so far, so any
-//! failure just drops the successors. The switch can't fail.
+//! While the old build serves, the new one opens a *successor* for each device, on the same objects
+//! of the driver if it can, and compiles the pipelines. Then calls pause, and the successors take
+//! the buffers, or else copy them. No byte of the old devices has changed so far, so any failure
+//! just drops the successors. The switch can't fail.
 
 mod contents;
-mod imports;
+mod copies;
+mod programs;
 mod successor;
 pub(crate) mod watch;
 
-use crate::abi::MAAR_INVALID_STATE;
-use crate::device::Gate;
-use crate::device::buffers::{Family, Sharing};
+use crate::abi::{MAAR_INVALID_STATE, MAAR_TIMEOUT, MAAR_UNSUPPORTED};
 use crate::device::state::State;
 use crate::linux::fork::Hazard;
 use crate::raw::ModuleUse;
@@ -20,46 +19,22 @@ use crate::scope::{Member, Members};
 use crate::{Error, Plugin, Result, Session, environment};
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use successor::Successor;
 
-/// Allocations from this size on are copied before the pause.
-const AHEAD_BYTES: u64 = 1 << 20;
+/// How long a swap looks for a moment at which all work for the application's queue is flushed.
+const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
+const FLUSH_INTERVAL: Duration = Duration::from_micros(200);
 
-/// Has a device note which allocations change, for as long as it lives.
-struct Tracking(Arc<Gate>);
-
-impl Tracking {
-    /// Also gives the large allocations as they are at its start, unless there are none.
-    fn begin(gate: &Arc<Gate>) -> Option<(Self, Vec<Family>)> {
-        gate.read().as_ref()?.buffers.placements().find(|b| b.root_bytes >= AHEAD_BYTES)?;
-        let mut guard = gate.write();
-        let state = guard.as_mut()?;
-        state.changed = Some(Default::default());
-        let mut families = state.buffers.families();
-        families.retain(|family| family.reachable_bytes() >= AHEAD_BYTES);
-        Some((Self(gate.clone()), families))
-    }
-}
-
-impl Drop for Tracking {
-    fn drop(&mut self) {
-        // The switch ends it too, which spares calls another pause.
-        let running = self.0.read().as_ref().is_some_and(|state| state.changed.is_some());
-        if running && let Some(state) = &mut *self.0.write() {
-            state.changed = None;
-        }
-    }
-}
+/// By the ids of the devices.
+type Successors = BTreeMap<u64, Successor>;
 
 impl Session {
     /// Moves every device, with its programs, buffers and contents, to another build of the
-    /// plugin. Handles stay valid, and other threads' calls pause while the contents move.
+    /// plugin. Handles stay valid, and other threads' calls pause while the work so far completes.
     ///
-    /// If it fails, the old build goes on serving. It is refused while the application holds a
-    /// native handle. Where memory can't be handed over, the device needs room for two copies.
+    /// If it fails, the old build goes on serving. A build that can't take the driver's objects
+    /// over gets copies, which needs room for them, and no native handle in the application's hands.
     pub fn swap(&self, name_or_path: impl AsRef<OsStr>) -> Result<()> {
         self.swap_to(self.load_build(name_or_path.as_ref())?)
     }
@@ -87,20 +62,28 @@ impl Session {
         if environment::is_exiting() {
             return Err(Error::new(MAAR_INVALID_STATE, "the process is exiting"));
         }
-        let mut tracking = Vec::new();
-        let mut successors = self.prepare(&plugin, index, &mut tracking)?;
-
-        let mut members = self.scope().members()?;
-        let (observers, began) = (members.observers.clone(), Instant::now());
-        observers.timed("swap", || self.switch(&mut members, &plugin, &mut successors))?;
-        drop((members, tracking));
-        tracing::info!("swapped to {plugin:?}; calls paused for {:?}", began.elapsed());
+        let mut successors = self.prepare(&plugin, index, None)?;
+        let paused = match self.switch_when_flushed(&plugin, &mut successors) {
+            // Only the inventory shows whether the new build can keep the old one's blocks.
+            Err(error)
+                if error.status == MAAR_UNSUPPORTED
+                    && successors.values().any(Successor::is_in_place) =>
+            {
+                successors.clear();
+                successors = self.prepare(&plugin, index, Some(&error.message))?;
+                self.switch_when_flushed(&plugin, &mut successors)?
+            }
+            outcome => outcome?,
+        };
+        let mut ways = Vec::from_iter(successors.values().map(|each| format!(" {}", each.way())));
+        ways.dedup();
+        tracing::info!("swapped to {plugin:?}{}; calls paused for {paused:?}", ways.join(", and"));
 
         // They hold the old devices now, which close while the new ones serve.
         drop(successors);
         control.listing = None;
         drop(control);
-        if observers.reported {
+        if self.scope().members().is_ok_and(|members| members.observers.reported) {
             environment::after_call(true);
         }
         Ok(())
@@ -110,71 +93,66 @@ impl Session {
         members.devices.iter().filter(|member| member.session.0.id == self.0.id).cloned().collect()
     }
 
-    /// Does all that can be done while calls go on.
-    fn prepare(
-        &self,
-        plugin: &Plugin,
-        index: Option<u32>,
-        tracking: &mut Vec<Tracking>,
-    ) -> Result<BTreeMap<u64, Successor>> {
+    /// Does all that can be done while calls go on. With an `obstacle`, every device is copied.
+    fn prepare(&self, plugin: &Plugin, index: Option<u32>, obstacle: Option<&str>) -> Result<Successors> {
         let members = self.scope().members()?;
         let (devices, host_memory) = (self.own_devices(&members), members.host_memory.clone());
         drop(members);
         if devices.is_empty() && index.is_some() {
             return Err(Error::new(MAAR_INVALID_STATE, "no device is open"));
         }
-        let mut plans = Vec::new();
-        for member in &devices {
-            if let Some(state) = &*member.gate.read() {
-                let current = check_movable(state)?;
-                let sources = state.sources.lock().clone();
-                plans.push((state.id, index.unwrap_or(current), state.settings.clone(), sources));
-            }
-        }
         let use_module = || ModuleUse::take(plugin.image, &self.settings());
         // Even with no device to move, a build that can't start must not take over.
         let _started = use_module()?;
-        let mut successors = BTreeMap::new();
-        for (id, index, settings, sources) in plans {
-            let mut successor = Successor::new(use_module()?.open(index, &settings)?, index);
-            successor.catch_up(&sources, &host_memory)?;
-            successors.insert(id, successor);
-        }
+        let mut opened = Vec::new();
         for member in &devices {
-            if let Some(successor) = successors.get_mut(&member.id)
-                && !member.gate.read().as_ref().is_some_and(|old| successor.import_ahead(old))
-                && let Some((begun, families)) = Tracking::begin(&member.gate)
-            {
-                tracking.push(begun);
-                if let Some(old) = &*member.gate.read() {
-                    successor.copy_ahead(old, families)?;
-                }
-            }
+            let successor = Successor::open(&member.gate, use_module, index, obstacle)?;
+            opened.extend(successor.map(|successor| (member, successor)));
         }
-        Ok(successors)
+        for (member, successor) in &mut opened {
+            successor.prepare(&member.gate, &host_memory)?;
+        }
+        for (member, _) in opened.iter().filter(|(_, successor)| successor.is_in_place()) {
+            // This leaves the pause only what comes meanwhile. A failure comes again there.
+            _ = member.gate.read().as_ref().map(|old| old.raw.settle());
+        }
+        Ok(opened.into_iter().map(|(member, successor)| (member.id, successor)).collect())
     }
 
-    /// The pause.
-    fn switch(
-        &self,
-        members: &mut Members,
-        plugin: &Plugin,
-        successors: &mut BTreeMap<u64, Successor>,
-    ) -> Result<()> {
+    /// Gives the length of the pause.
+    fn switch_when_flushed(&self, plugin: &Plugin, successors: &mut Successors) -> Result<Duration> {
+        let first = Instant::now();
+        while first.elapsed() < FLUSH_PATIENCE {
+            let mut members = self.scope().members()?;
+            let (observers, began) = (members.observers.clone(), Instant::now());
+            if observers.timed("swap", || self.switch(&mut members, plugin, successors))? {
+                return Ok(began.elapsed());
+            }
+            drop(members);
+            std::thread::sleep(FLUSH_INTERVAL);
+        }
+        let message = "a device on the application's own queue has work that was not flushed, and a \
+                       swap must not submit it without the application's lock. Flush it first.";
+        Err(Error::new(MAAR_INVALID_STATE, message))
+    }
+
+    /// The pause. It says false, and does nothing, if a device waits for the application's flush.
+    fn switch(&self, members: &mut Members, plugin: &Plugin, successors: &mut Successors) -> Result<bool> {
         // No device has opened since `prepare`, but some may have closed.
         let devices = self.own_devices(members);
         let mut gates: Vec<_> = devices.iter().map(|member| member.gate.write()).collect();
         let mut states: Vec<_> = gates.iter_mut().filter_map(|gate| gate.as_mut()).collect();
+        for state in states.iter().filter(|state| successors[&state.id].is_in_place()) {
+            match state.raw.settle() {
+                Err(error) if error.status == MAAR_TIMEOUT => return Ok(false),
+                outcome => outcome?,
+            }
+        }
         let receive = |state: &&mut State| {
-            check_movable(state)?;
             let successor = successors.get_mut(&state.id).expect("`prepare` saw every device");
-            successor.catch_up(&state.sources.lock(), &members.host_memory)?;
-            successor.receive(state)
+            successor.receive(state, &members.host_memory)
         };
-        let handovers: Result<Vec<_>> = states.iter().map(receive).collect();
-        let handovers = handovers.inspect_err(|_| {
-            states.iter().for_each(|state| successors[&state.id].give_up(state))
-        })?;
+        let handovers = states.iter().map(receive).collect::<Result<Vec<_>>>()?;
 
         for (state, handover) in states.iter_mut().zip(handovers) {
             let successor = successors.get_mut(&state.id).expect("`prepare` saw every device");
@@ -185,23 +163,6 @@ impl Session {
         }
         *self.0.plugin.lock() = plugin.clone();
         members.history.add([("swaps".into(), 1)].into());
-        Ok(())
-    }
-}
-
-/// Gives the index of a device whose objects nobody else holds.
-fn check_movable(state: &State) -> Result<u32> {
-    let refused = |reason: &str| Err(Error::new(MAAR_INVALID_STATE, reason));
-    let Some(index) = state.index else {
-        return refused("a device runs on the application's own native handles. Release it first.");
-    };
-    if state.shared_natively.load(Relaxed) {
-        return refused("a device's native handles are exported. Release the device first.");
-    }
-    match state.buffers.placements().filter(|buffer| buffer.sharing != Sharing::Private).count() {
-        0 => Ok(index),
-        count => refused(&format!(
-            "the native handles of live buffers ({count}) are exported or wrapped, and can't move. Free or detach those buffers first."
-        )),
+        Ok(true)
     }
 }

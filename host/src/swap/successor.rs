@@ -1,31 +1,28 @@
 //! A device of the new build, on its way to taking an old one's place.
 
-use super::contents::{self, Move, Window};
-use super::imports::Imports;
+use super::copies::Copies;
+use super::programs::{Programs, Wanted};
 use crate::abi::*;
-use crate::device::buffers::{Family, Placement};
-use crate::device::state::{Marked, Source, State};
+use crate::device::Gate;
+use crate::device::buffers::{Placement, Sharing};
+use crate::device::state::{Marked, State};
 use crate::linux::pages::PagesByAddress;
-use crate::raw::RawDevice;
+use crate::raw::{ModuleUse, RawDevice};
 use crate::stats::Carried;
-use crate::{Buffer, Kernel, Program, Result};
-use std::collections::{BTreeMap, VecDeque};
+use crate::{Buffer, Error, Result};
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// Other threads may compile on while it does, so it gives up on catching them after a few rounds.
+const COMPILE_ROUNDS: usize = 3;
 
 pub(super) struct Successor {
     raw: RawDevice,
-    index: u32,
-    programs: BTreeMap<Program, Built>,
-    imports: Imports,
-    /// The allocations that were copied before the pause, by their roots.
-    ahead: BTreeMap<Buffer, MaarBuffer>,
-    /// What the old device has counted as downloads for them.
-    bytes_ahead: u64,
-}
-
-struct Built {
-    program: MaarProgram,
-    /// In the order of the source's kernels, to which more may have been added since.
-    kernels: Vec<(Kernel, MaarKernel)>,
+    index: Option<u32>,
+    programs: Programs,
+    /// Present, with the reason, if it can't take the buffers in place.
+    copies: Option<(Copies, String)>,
 }
 
 /// What changes in a device's state at the switch.
@@ -37,122 +34,85 @@ pub(super) struct Handover {
 }
 
 impl Successor {
-    pub(super) fn new(raw: RawDevice, index: u32) -> Self {
-        let (programs, imports, ahead) = Default::default();
-        Self { raw, index, programs, imports, ahead, bytes_ahead: 0 }
-    }
-
-    /// Makes its programs, kernels and registered memory these.
-    pub(super) fn catch_up(
-        &mut self,
-        sources: &BTreeMap<Program, Source>,
-        host_memory: &PagesByAddress,
-    ) -> Result<()> {
-        let (kept, gone): (_, BTreeMap<_, _>) = std::mem::take(&mut self.programs)
-            .into_iter()
-            .partition(|(p, _)| sources.contains_key(p));
-        self.programs = kept;
-        gone.values().try_for_each(|built| self.raw.destroy_program(built.program))?;
-
-        for (&handle, source) in sources {
-            let mut built = match self.programs.remove(&handle) {
-                Some(built) => built,
-                None => Built {
-                    program: self.raw.create_program(source.format, &source.code)?,
-                    kernels: Vec::new(),
-                },
-            };
-            for kernel in &source.kernels[built.kernels.len()..] {
-                let target =
-                    self.raw.create_kernel(built.program, &kernel.name, &kernel.parameters)?;
-                built.kernels.push((kernel.handle, target));
-            }
-            self.programs.insert(handle, built);
-        }
-        self.raw.register_only(host_memory);
-        Ok(())
-    }
-
-    /// Imports the old device's memory while calls go on, and says whether that was all of it.
-    pub(super) fn import_ahead(&mut self, old: &State) -> bool {
-        let lacking = |b: &Placement| self.imports.find(&old.raw, &self.raw, b.target).is_none();
-        old.buffers.placements().filter(lacking).count() == 0
-    }
-
-    /// Gives the old device its memory back after a failed swap.
-    pub(super) fn give_up(&self, old: &State) {
-        if self.imports.any()
-            && let Err(error) = old.raw.acquire_memory()
-        {
-            tracing::warn!("taking memory back after a failed swap: {error}");
-        }
-    }
-
-    /// Copies allocations while calls go on. Those that change meanwhile are copied again later.
-    pub(super) fn copy_ahead(&mut self, old: &State, mut families: Vec<Family>) -> Result<()> {
-        families.retain(|f| self.imports.find(&old.raw, &self.raw, f.members[0].target).is_none());
-        let total = families.iter().map(Family::reachable_bytes).sum();
-        let mut window = Window::new(&old.raw, &self.raw, total)?;
-        for family in families.iter().filter(|family| !has_changed(old, family)) {
-            let root = self.raw.allocate(family.bytes, 0)?;
-            let copied = Move::of(family, root)
-                .try_for_each(|next| window.pass(&next).map(|()| self.bytes_ahead += next.bytes()));
-            match copied {
-                Ok(()) => _ = self.ahead.insert(family.root, root),
-                // Another thread has freed a buffer of the family.
-                Err(error) if error.status == MAAR_INVALID_HANDLE => self.raw.free(root)?,
+    /// Joins the old device, unless there is an `obstacle` or one turns up. `None` if that is closed.
+    pub(super) fn open(
+        gate: &Gate,
+        use_module: impl Fn() -> Result<ModuleUse>,
+        index: Option<u32>,
+        obstacle: Option<&str>,
+    ) -> Result<Option<Self>> {
+        let guard = gate.read();
+        let Some(old) = &*guard else { return Ok(None) };
+        let (index, programs) = (index.or(old.index), Programs::default());
+        let reason = match obstacle.or((index != old.index).then_some("it is another device")) {
+            Some(obstacle) => obstacle.to_owned(),
+            None => match use_module()?.join(&old.raw, &old.settings) {
+                Ok(raw) => return Ok(Some(Self { raw, index, programs, copies: None })),
+                Err(error) if error.status == MAAR_UNSUPPORTED => error.message,
                 Err(error) => return Err(error),
-            }
-        }
-        self.raw.drain().map(drop)
+            },
+        };
+        let (current, settings) = (check_copyable(old, &reason)?, old.settings.clone());
+        drop(guard);
+        let raw = use_module()?.open(index.unwrap_or(current), &settings)?;
+        Ok(Some(Self { raw, index, programs, copies: Some((Copies::default(), reason)) }))
     }
 
-    /// Completes the old device's work and takes over or copies its buffers, without changing them.
-    pub(super) fn receive(&mut self, old: &State) -> Result<Handover> {
+    pub(super) fn is_in_place(&self) -> bool {
+        self.copies.is_none()
+    }
+
+    /// For the log.
+    pub(super) fn way(&self) -> String {
+        self.copies.as_ref().map_or("in place".into(), |(_, why)| format!("by copying, since {why}"))
+    }
+
+    /// Does all that can be done while calls go on.
+    pub(super) fn prepare(&mut self, gate: &Arc<Gate>, host_memory: &PagesByAddress) -> Result<()> {
+        for _ in 0..COMPILE_ROUNDS {
+            let Some(wanted) = gate.read().as_ref().map(Wanted::of) else { return Ok(()) };
+            if !self.programs.compile(&self.raw, wanted?)? {
+                break;
+            }
+        }
+        let Some((copies, _)) = &mut self.copies else { return Ok(()) };
+        self.raw.register_only(host_memory);
+        copies.begin(gate, &self.raw)
+    }
+
+    /// Completes the old device's work and takes or copies its buffers, without changing them.
+    pub(super) fn receive(&mut self, old: &State, host_memory: &PagesByAddress) -> Result<Handover> {
+        self.programs.build(&self.raw, &old.sources.lock())?;
         let last_ticket = old.raw.drain()?;
         let mut counted = old.counters().unwrap_or_default();
-        if let Some(bytes) = counted.get_mut("downloaded_bytes") {
-            *bytes = bytes.saturating_sub(self.bytes_ahead);
-        }
         let timed = |marked: &Marked| match *marked {
             Marked::Pending(mark) => old.raw.mark_time(mark).map(Marked::At),
             Marked::At(time) => Ok(Marked::At(time)),
         };
         let marks = old.marks.lock().recent.iter().map(timed).collect::<Result<_>>()?;
-
-        let (mut buffers, mut moves, mut freed_roots) = (Vec::new(), Vec::new(), Vec::new());
-        for family in old.buffers.families() {
-            let ahead = self.ahead.remove(&family.root);
-            let claim = || self.imports.claim(&old.raw, &self.raw, &family);
-            let claimed = ahead.is_none().then(claim).flatten();
-            let root = ahead.or(claimed).map_or_else(|| self.raw.allocate(family.bytes, 0), Ok)?;
-            if family.root_is_live() {
-                buffers.push((family.root, root));
-            } else {
-                freed_roots.push(root);
+        let buffers = match &mut self.copies {
+            None => self.take_buffers(old)?,
+            Some((copies, reason)) => {
+                check_copyable(old, reason)?;
+                if let Some(bytes) = counted.get_mut("downloaded_bytes") {
+                    *bytes = bytes.saturating_sub(copies.bytes_ahead);
+                }
+                self.raw.register_only(host_memory);
+                copies.finish(old, &self.raw)?
             }
-            for view in family.views() {
-                buffers.push((view.handle, self.raw.view(root, view.offset, view.bytes)?));
-            }
-            if claimed.is_none() && (ahead.is_none() || has_changed(old, &family)) {
-                moves.extend(Move::of(&family, root));
-            }
-        }
-        freed_roots.extend(std::mem::take(&mut self.ahead).into_values());
-        contents::transfer(&old.raw, &self.raw, moves)?;
-        if self.imports.any() {
-            old.raw.release_memory()?;
-            self.raw.acquire_memory()?;
-        }
-        freed_roots.into_iter().try_for_each(|root| self.raw.free(root))?;
-        // A fault in the copies must come out while the old contents still exist.
-        self.raw.drain()?;
-
+        };
         if let Some((sink, flags)) = &old.command_log {
             self.raw.set_command_sink(Some(sink.clone()), *flags)?;
         }
         let carried = Carried::new(counted, self.raw.counters().unwrap_or_default());
         Ok(Handover { buffers, marks, last_ticket, carried })
+    }
+
+    fn take_buffers(&self, old: &State) -> Result<Vec<(Buffer, MaarBuffer)>> {
+        let taken = self.raw.take_from(&old.raw)?;
+        let found = |buffer: Placement| Some((buffer.handle, *taken.get(&buffer.target)?));
+        let buffers: Option<_> = old.buffers.placements().map(found).collect();
+        buffers.ok_or_else(|| Error::new(MAAR_UNSUPPORTED, "the old build left a buffer out"))
     }
 
     /// Trades places with the old device.
@@ -164,21 +124,32 @@ impl Successor {
         for (buffer, target) in handover.buffers {
             state.buffers.retarget(buffer, target);
         }
-        for (program, built) in &self.programs {
-            state.programs.retarget(program.0, built.program);
-            for &(kernel, target) in &built.kernels {
-                state.kernels.retarget(kernel.0, target);
-            }
-        }
+        self.programs.install(state);
         state.name_all_kernels();
         state.changed = None;
-        state.index = Some(self.index);
+        state.index = self.index;
         state.marks.get_mut().recent = handover.marks;
         state.ticket_base += handover.last_ticket;
         state.carried = handover.carried;
     }
 }
 
-fn has_changed(old: &State, family: &Family) -> bool {
-    old.changed.as_ref().is_none_or(|changed| changed.lock().contains(&family.root))
+/// Gives the index of a device whose objects nobody else holds. `reason` says why it must be copied.
+fn check_copyable(state: &State, reason: &str) -> Result<u32> {
+    let refused = |hindrance: &str| {
+        let message = format!("buffers must be copied, since {reason}. But {hindrance}");
+        Err(Error::new(MAAR_INVALID_STATE, message))
+    };
+    let Some(index) = state.index else {
+        return refused("a device runs on the application's own native handles. Release it first.");
+    };
+    if state.shared_natively.load(Relaxed) {
+        return refused("a device's native handles are exported. Release the device first.");
+    }
+    match state.buffers.placements().filter(|buffer| buffer.sharing != Sharing::Private).count() {
+        0 => Ok(index),
+        count => refused(&format!(
+            "the native handles of live buffers ({count}) are exported or wrapped, and can't move. Free or detach those buffers first."
+        )),
+    }
 }

@@ -2,13 +2,13 @@
 
 use super::indirect::bind_grid;
 use super::{Device, State};
-use crate::abi::{MaarBuffer, MaarKernel, MaarParameter, MaarProgram};
+use crate::abi::*;
 use crate::backend::PipelineSlot;
-use crate::kernels::{GridSource, Launch, Pipeline};
+use crate::kernels::{GridSource, Launch, Pipeline, Shape};
 use crate::memory::{Buffer, Memory, Use};
 use crate::schedule::{Attempt, Work};
 use crate::{
-    Backend, Bound, Code, Command, Compiled, Dispatch, Error, Geometry, Place, Result, Signature,
+    Backend, Bound, Code, Command, Compiled, Dispatch, Error, Geometry, MemoryKind, Place, Result, Signature,
 };
 use std::sync::{Arc, OnceLock};
 
@@ -33,7 +33,7 @@ pub(super) struct Arguments {
 enum Rest<B: Backend> {
     Nothing,
     Indirect,
-    Compile(B::Variant),
+    Compile(B::Variant, Box<Shape>),
     /// The error is for a grid that is too large even so.
     Split(Error),
     Check {
@@ -113,7 +113,7 @@ impl<B: Backend> Device<B> {
             match self.attempt(|state| self.record_launch(state, launch, part, record))? {
                 Rest::Nothing => return Ok(()),
                 Rest::Indirect => return self.run_indirect(launch),
-                Rest::Compile(variant) => self.compile(launch, variant)?,
+                Rest::Compile(variant, shape) => self.compile(launch.kernel, variant, *shape)?,
                 Rest::Split(refusal) => return self.run_split(launch, refusal),
                 Rest::Check { workgroup, shadow_words } => {
                     return self.run_checked(launch, part, workgroup, shadow_words);
@@ -160,7 +160,7 @@ impl<B: Backend> Device<B> {
         let variant =
             backend.variant(&kernel.inner, &kernel.signature, &arguments.bound, &geometry)?;
         let Some(pipeline) = kernel.pipeline(variant, launch.constants) else {
-            return Ok(Rest::Compile(variant));
+            return Ok(Rest::Compile(variant, arguments.shape(launch, geometry, schedule.timing)));
         };
         match pipeline.workgroup {
             Some(own) if device.checks.is_some() && ![own, [0; 3], [1; 3]].contains(&workgroup) => {
@@ -224,17 +224,16 @@ impl<B: Backend> Device<B> {
     /// The first kernel since a wait is built here, so that its launch hears of any failure. Those
     /// that follow are built on other threads, while the caller goes on to name more.
     #[cold]
-    fn compile(&self, launch: &Launch, variant: B::Variant) -> Result<()> {
+    pub(super) fn compile(&self, kernel: MaarKernel, variant: B::Variant, launch: Shape) -> Result<()> {
         self.await_builds(self.build_threads.saturating_sub(1))?;
-        let (signature, inner, timed, may_defer) = {
+        let (signature, inner, may_defer) = {
             let state = &mut *self.lock()?;
             let in_burst = state.kernels.in_burst;
-            let kernel = state.kernels.kernel(launch.kernel)?;
+            let kernel = state.kernels.kernel(kernel)?;
             let may_defer = in_burst && !kernel.has_failed && self.build_threads > 1;
             (
                 Arc::clone(&kernel.signature),
                 Arc::clone(&kernel.inner),
-                state.schedule.timing,
                 may_defer,
             )
         };
@@ -247,7 +246,7 @@ impl<B: Backend> Device<B> {
         }
         tracing::debug!("compiling {:?} with {constants:?}", signature.name);
         let Compiled { build, is_slow, spill_bytes, reports, translated, checked, shared_bytes } =
-            self.context.backend.compile(&inner, &signature, variant, &constants, timed)?;
+            self.context.backend.compile(&inner, &signature, variant, &constants, launch.timed)?;
         let (built, build) = match is_slow && may_defer && checked.is_none() {
             true => (OnceLock::new(), Some(build)),
             false => (OnceLock::from(Ok(build()?)), None),
@@ -256,14 +255,15 @@ impl<B: Backend> Device<B> {
 
         let shared_bytes =
             shared_bytes + shape.as_ref().map_or(0, |shape| shape.shared_bytes as u32);
+        let (built, launch) = (Arc::new(built), Arc::new(launch));
         let slot =
-            PipelineSlot { built: Arc::new(built), signature, kernel: launch.kernel, shared_bytes };
+            PipelineSlot { built, signature, kernel, shape: Arc::clone(&launch), shared_bytes };
         let workgroup = shape.map(|shape| shape.workgroup);
         let State { kernels, schedule, .. } = &mut *self.lock()?;
         kernels.in_burst = true;
         kernels.counters.compilations += 1;
         kernels.counters.translations += u64::from(translated);
-        kernels.add_pipeline(schedule, (variant, launch.constants), (slot, build), |id| Pipeline {
+        kernels.add_pipeline(schedule, (variant, &launch.constants), (slot, build), |id| Pipeline {
             id,
             workgroup,
             spill_bytes,
@@ -290,6 +290,18 @@ fn check_counts(signature: &Signature, launch: &Launch, grids: usize) -> Result<
 }
 
 impl Arguments {
+    /// That of the launch which was bound last.
+    #[cold]
+    fn shape(&self, launch: &Launch, geometry: Geometry, timed: bool) -> Box<Shape> {
+        let binding = |&Bound { place: Place { memory, start, end }, origin, .. }: &Bound| {
+            let is_wrapped = memory.kind == MemoryKind::Wrapped;
+            let kind = if is_wrapped { MAAR_MEMORY_WRAPPED } else { MAAR_MEMORY_SLAB };
+            MaarBindingShape { start, end, origin, kind }
+        };
+        let bindings = self.bound.iter().map(binding).collect();
+        Box::new(Shape { bindings, constants: launch.constants.into(), geometry, timed })
+    }
+
     /// Checks a launch's arguments, and takes in its bindings.
     #[inline]
     fn bind<B: Backend>(

@@ -12,6 +12,7 @@ mod launch;
 mod model;
 mod native;
 mod submit;
+mod takeover;
 mod timer;
 mod transfer;
 mod upload;
@@ -72,6 +73,10 @@ struct State<B: Backend> {
     last_started_read: crate::command::Level,
     /// The application may submit to the queue too, so a flush must leave nothing behind.
     exported_queue: bool,
+    /// The application has chosen the queue.
+    queue_was_set: bool,
+    /// It has joined another build's device, and has yet to take that one's buffers.
+    may_take: bool,
     /// What calls give once the device is lost.
     loss: Option<Error>,
 }
@@ -116,6 +121,8 @@ impl<B: Backend> Device<B> {
             waits: 0,
             last_started_read: 0,
             exported_queue: false,
+            queue_was_set: false,
+            may_take: false,
             loss: None,
         });
         let spin = if deterministic { Duration::ZERO } else { spin };

@@ -60,6 +60,7 @@ impl<B: Backend> Device<B> {
         let (mut state, _) = self.send(state, all, true, Cause::Flush, None)?;
         // SAFETY: the caller keeps the queue valid.
         unsafe { self.context.backend.set_queue(queue) }?;
+        state.queue_was_set = true;
         state.schedule.stop_measuring();
         Ok(())
     }

@@ -196,6 +196,9 @@ pub(super) unsafe extern "C" fn get<P: Plugin>(name: *const c_char) -> *const c_
                 }
             },
         ),
+        Ok("maar.takeover") if <P::Driver as Driver>::Backend::TAKEOVER => {
+            address(&const { super::takeover::table::<P>() })
+        }
         _ => std::ptr::null(),
     }
 }

@@ -2,6 +2,7 @@
 
 mod entries;
 mod extensions;
+mod takeover;
 
 use crate::abi::{self, MaarError, MaarPlugin, MaarStatus};
 use crate::callback::{Context, c_text};

@@ -1,4 +1,4 @@
-//! Passing slabs to another build's device, so that a swap copies nothing.
+//! Passing slabs to another logical device by their descriptors, as "maar.handover" does.
 
 use super::Memory;
 use super::pool::Block;

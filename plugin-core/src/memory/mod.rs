@@ -2,6 +2,7 @@
 
 mod commands;
 mod handover;
+mod inventory;
 mod native;
 mod pool;
 mod slabs;
@@ -9,6 +10,7 @@ mod staging;
 mod written;
 
 pub(crate) use commands::Use;
+pub(crate) use inventory::Inventory;
 pub(crate) use slabs::Policy;
 pub(crate) use staging::{CHUNK_BYTES, Chunk, SMALL_BYTES};
 pub(crate) use written::Written;

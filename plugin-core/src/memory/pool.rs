@@ -9,7 +9,7 @@ use crate::command::{Level, MemoryId, MemoryKind, Place};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 /// Blocks start at multiples of this, the largest binding alignment that Vulkan allows.
-const GRANULE: u64 = 256;
+pub(super) const GRANULE: u64 = 256;
 /// Size classes for each doubling. Rounding up wastes under a sixteenth.
 const STEPS: u64 = 16;
 /// Taking a block that is still in use would tie its new work to its old. So this many of a size
@@ -150,7 +150,9 @@ impl Pool {
     #[inline]
     pub(crate) fn give(&mut self, block: Block, settled: Level) {
         let size = block.place.bytes();
-        let Some(class) = self.class(size) else { return self.merge(block) };
+        // A block that another build cut may be of a size between two classes.
+        let class = self.class(size).filter(|_| self.block_size(size) == size);
+        let Some(class) = class else { return self.merge(block) };
         if self.recent.len() <= class {
             self.recent.resize_with(class + 1, Class::default);
         }
@@ -167,9 +169,18 @@ impl Pool {
     }
 
     /// Adds a slab of which no part is free until it is merged.
+    pub(crate) fn add_full_slab(&mut self, memory: MemoryId, bytes: u64, purpose: Purpose) {
+        self.slabs.insert(memory, Slab { bytes, purpose });
+    }
+
+    pub(crate) fn slabs(&self) -> impl Iterator<Item = (MemoryId, Purpose)> {
+        self.slabs.iter().map(|(&memory, slab)| (memory, slab.purpose))
+    }
+
+    /// As `add_full_slab`, for one whose purpose is not known.
     pub(crate) fn add_taken_slab(&mut self, memory: MemoryId, bytes: u64) {
         let purpose = if bytes > self.slab_bytes { Purpose::Large } else { Purpose::Small };
-        self.slabs.insert(memory, Slab { bytes, purpose });
+        self.add_full_slab(memory, bytes, purpose);
     }
 
     /// Keeps a slab that has no free part for blocks like this one of it.

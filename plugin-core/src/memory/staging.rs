@@ -86,6 +86,10 @@ impl Chunks {
         self.0.push(chunk);
     }
 
+    pub(crate) fn memories(&self) -> impl Iterator<Item = MemoryId> {
+        self.0.iter().map(|chunk| chunk.memory)
+    }
+
     pub(crate) fn take_all(&mut self) -> Vec<Chunk> {
         std::mem::take(&mut self.0)
     }

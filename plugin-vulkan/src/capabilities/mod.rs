@@ -3,6 +3,7 @@
 mod describe;
 mod matrices;
 mod quirks;
+mod terms;
 mod translation;
 
 use crate::instance::{Instance, no_driver};
@@ -12,7 +13,7 @@ use maar_plugin_core::{Result, Settings};
 use std::ffi::{CStr, CString};
 
 /// The optional feature structs, by the extensions that brought them, so that 1.1 is served too.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Features {
     pub(crate) core: vk::PhysicalDeviceFeatures,
     storage16: vk::PhysicalDevice16BitStorageFeatures<'static>,
@@ -43,7 +44,7 @@ pub(crate) struct Paths {
     /// Lavapipe runs kernels twice as fast through descriptors as through addresses, and needs the
     /// cores that spinning would take.
     pub(crate) cpu_tuning: bool,
-    /// On lavapipe such memory is a file, which is slower to touch and keeps a descriptor.
+    /// Slabs can be exported as descriptors, which no swap needs, and default settings don't give.
     pub(crate) handover: bool,
     pub(crate) host_import: bool,
     pub(crate) mapped_memory: bool,
@@ -283,7 +284,10 @@ impl Capabilities {
             is_cpu: self.kind().1 == "cpu",
             has_shading_rates: self.has(khr::fragment_shading_rate::NAME),
         });
-        let exports = self.has(khr::external_memory_fd::NAME) && self.quirks.exports_freely;
+        // These two are what has always made NVIDIA's driver and lavapipe export.
+        let is_asked = !settings.allows("mapped_memory")? || !settings.allows("cpu_tuning")?;
+        let exports =
+            is_asked && self.has(khr::external_memory_fd::NAME) && self.quirks.exports_freely;
         self.paths = Paths {
             handover: settings.allows("handover")? && exports && !adopted && !cpu_tuning,
             addresses: optional("addresses", addresses != 0)?,

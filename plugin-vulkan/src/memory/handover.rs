@@ -1,12 +1,11 @@
 //! Slabs that another device can take over, through `VK_KHR_external_memory_fd`.
 
-use super::{Backing, Heaps, Memory};
+use super::{Backing, Heaps, Memory, Origin, Whole};
 use crate::gpu::{Gpu, Owned, driver_error};
 use ash::vk::{self, ExternalMemoryFeatureFlags as Features};
 use maar_plugin_core::abi::MaarSharedMemory;
-use maar_plugin_core::{Error, Mapping, MemoryKind, Result};
+use maar_plugin_core::{Error, MemoryKind, Result};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd};
-use std::ptr::NonNull;
 use std::sync::Arc;
 
 pub(super) const FD: vk::ExternalMemoryHandleTypeFlags =
@@ -27,13 +26,6 @@ pub(super) enum Export {
 fn duplicate(fd: BorrowedFd) -> Result<OwnedFd> {
     let failed = |error| Error::Driver(format!("can't duplicate a descriptor: {error}"));
     fd.try_clone_to_owned().map_err(failed)
-}
-
-/// What an import must repeat of the allocation.
-#[derive(Clone, Copy)]
-pub(super) struct Origin {
-    pub(super) type_index: u32,
-    pub(super) size: u64,
 }
 
 fn unsupported() -> Error {
@@ -103,7 +95,7 @@ fn allocate(
 
 impl Heaps {
     /// `None` where such memory can't be had, or would be of a worse type than the allocator's.
-    /// NVIDIA exports none that the host can write, and uploads matter more than swaps.
+    /// NVIDIA exports none that the host can write, and uploads matter more.
     pub(super) fn allocate_exportable(&self, bytes: u64) -> Result<Option<Memory>> {
         let (buffer, needs) = self.external_buffer(bytes)?;
         let best = self.types_for(MemoryKind::Device, bytes, u32::MAX).first().copied();
@@ -117,12 +109,12 @@ impl Heaps {
     }
 
     pub(crate) fn give(&self, memory: &Memory) -> Result<MaarSharedMemory> {
-        let (Some(functions), Some((_, Backing::Exportable(handle, origin, export)))) =
-            (&self.gpu.memory_fd, &memory.backing)
+        let (Some(functions), Some((_, Backing::Whole(slab)))) = (&self.gpu.memory_fd, &memory.backing)
         else {
             return Err(unsupported());
         };
-        let info = vk::MemoryGetFdInfoKHR::default().memory(**handle).handle_type(FD);
+        let (origin, export) = (&slab.origin, slab.export.as_ref().ok_or_else(unsupported)?);
+        let info = vk::MemoryGetFdInfoKHR::default().memory(*slab.memory).handle_type(FD);
         let fd = match export {
             Export::ByDriver => {
                 // SAFETY: `allocate` made the memory to be exported.
@@ -167,25 +159,17 @@ impl Heaps {
         origin: Origin,
         from: Option<BorrowedFd>,
     ) -> Result<Memory> {
-        let (gpu, capabilities) = (&self.gpu, &self.gpu.capabilities);
-        let memory = allocate(gpu, origin, from)?;
+        let memory = allocate(&self.gpu, origin, from)?;
         // SAFETY: see above.
         unsafe { self.bind(*buffer, *memory, 0) }?;
-        let flags = capabilities.memory.memory_types[origin.type_index as usize].property_flags;
-        let mut mapping = None;
-        if self.maps_slabs_of(flags) {
-            // SAFETY: the host can reach the memory, which stays mapped until it is freed.
-            mapping = gpu.call("vkMapMemory", |device| unsafe {
-                let start = device.map_memory(*memory, 0, vk::WHOLE_SIZE, Default::default())?;
-                Ok(NonNull::new(start.cast()).map(|start| Mapping::new(start)))
-            })?;
-        }
+        let start = self.map(MemoryKind::Device, &memory, origin)?;
         let export = match from {
             None => Export::ByDriver,
             Some(_) if Arc::strong_count(&self.kept) > MOST_KEPT => Export::Impossible,
             Some(fd) => Export::Kept(duplicate(fd)?, Arc::clone(&self.kept)),
         };
-        Ok(self.memory(buffer, bytes, mapping, Backing::Exportable(memory, origin, export)))
+        let whole = Whole { memory, origin, start, export: Some(export) };
+        Ok(self.memory(buffer, bytes, start, Backing::Whole(whole)))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Slabs, staging and imported memory, each behind one `VkBuffer`.
 
 mod handover;
+mod loan;
 
 use crate::gpu::{Gpu, Owned};
 use ash::vk::{self, BufferUsageFlags as Usage, Handle, MemoryPropertyFlags as Flags};
@@ -9,15 +10,18 @@ use gpu_allocator::vulkan::{
 };
 use gpu_allocator::{AllocationError, AllocationSizes, MemoryLocation};
 pub(crate) use handover::pass_ownership;
-use handover::{Export, Origin};
+use handover::Export;
 use maar_plugin_core::{Error, Mapping, MemoryKind, Place, Result, rlimit};
 use parking_lot::Mutex;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-/// The allocator's smallest block. Slabs are larger, so each is freed as soon as the core lets go.
+/// The allocator's smallest block.
 const BLOCK_BYTES: u64 = 4 << 20;
+/// Staging up to this size is for kernels' reports, and shares the allocator's blocks. All else
+/// has memory of its own, which another build can take over.
+const LEASED_BYTES: u64 = 4 << 10;
 /// Upload memory up to this size holds arguments, which kernels read faster from the device.
 const NEAR_UPLOAD_BYTES: u64 = 1 << 20;
 /// What the application may do with an exported buffer, beside what Maar does.
@@ -32,7 +36,7 @@ pub(crate) struct Heaps {
     // Declared first, so that it frees its blocks while the device lives.
     allocator: Mutex<Allocator>,
     gpu: Arc<Gpu>,
-    /// Whether slabs are made so that another device can take them over.
+    /// Whether slabs can be exported as descriptors.
     hands_over: bool,
     /// Each descriptor that is kept holds a clone.
     kept: Arc<()>,
@@ -48,15 +52,28 @@ pub(crate) struct Memory {
 }
 
 enum Backing {
-    Allocated(Lease),
-    /// The allocator can't make these.
-    Exportable(Owned<vk::DeviceMemory>, Origin, Export),
-    Imported(#[expect(dead_code, reason = "held to be freed")] Owned<vk::DeviceMemory>),
+    Whole(Whole),
+    Leased(Lease),
+}
+
+struct Whole {
+    memory: Owned<vk::DeviceMemory>,
+    origin: Origin,
+    /// Where it is mapped, whether or not this build uses that.
+    start: Option<Mapping>,
+    /// Present if it was made for descriptors.
+    export: Option<Export>,
+}
+
+/// What a memory was allocated as.
+#[derive(Clone, Copy)]
+struct Origin {
+    type_index: u32,
+    size: u64,
 }
 
 struct Lease {
     allocation: Allocation,
-    type_index: u32,
     heaps: Arc<Heaps>,
 }
 
@@ -105,23 +122,58 @@ impl Heaps {
         let mut outcome =
             Err(Error::Unsupported(format!("the device has no memory type for {kind:?} memory")));
         for type_index in self.types_for(kind, bytes, requirements.memory_type_bits) {
-            outcome = self.lease(type_index, requirements);
+            let origin = Origin { type_index, size: requirements.size };
+            outcome = within_file_limit(|| match kind != MemoryKind::Device && bytes <= LEASED_BYTES {
+                true => self.lease(type_index, requirements).map(Backing::Leased),
+                false => self.allocate_whole(kind, origin).map(Backing::Whole),
+            });
             if outcome.is_ok() {
                 break;
             }
         }
-        let lease = outcome?;
-        let allocation = &lease.allocation;
-        // SAFETY: the allocation meets the buffer's requirements.
-        unsafe { self.bind(*buffer, allocation.memory(), allocation.offset()) }?;
-        let mapped =
-            kind != MemoryKind::Device || self.maps_slabs_of(allocation.memory_properties());
-        // SAFETY: the allocator keeps it mapped until the lease ends.
-        let mapping = allocation
-            .mapped_ptr()
-            .filter(|_| mapped)
-            .map(|start| unsafe { Mapping::new(start.cast()) });
-        Ok(self.memory(buffer, bytes, mapping, Backing::Allocated(lease)))
+        let backing = outcome?;
+        // SAFETY: the memory meets the buffer's requirements, and is mapped until it is freed.
+        let mapping = unsafe {
+            match &backing {
+                Backing::Whole(whole) => self.bind(*buffer, *whole.memory, 0).map(|()| whole.start),
+                Backing::Leased(Lease { allocation, .. }) => self
+                    .bind(*buffer, allocation.memory(), allocation.offset())
+                    .map(|()| allocation.mapped_ptr().map(|start| Mapping::new(start.cast()))),
+            }
+        }?;
+        Ok(self.memory(buffer, bytes, mapping, backing))
+    }
+
+    fn allocate_whole(&self, kind: MemoryKind, origin: Origin) -> Result<Whole> {
+        let mut flags = self.gpu.allocation_flags();
+        let info = vk::MemoryAllocateInfo::default().allocation_size(origin.size);
+        let info = info.memory_type_index(origin.type_index).push_next(&mut flags);
+        // SAFETY: the type is one of the device's, and the core checked the size.
+        let memory = self.gpu.create_object("vkAllocateMemory", |device, callbacks| unsafe {
+            device.allocate_memory(&info, callbacks)
+        })?;
+        Ok(Whole { start: self.map(kind, &memory, origin)?, memory, origin, export: None })
+    }
+
+    /// Maps new memory, if the host is to reach it.
+    fn map(
+        &self,
+        kind: MemoryKind,
+        memory: &Owned<vk::DeviceMemory>,
+        origin: Origin,
+    ) -> Result<Option<Mapping>> {
+        if !self.maps(kind, self.flags_of(origin)) {
+            return Ok(None);
+        }
+        // SAFETY: the host can reach the memory, which stays mapped until it is freed.
+        self.gpu.call("vkMapMemory", |device| unsafe {
+            let start = device.map_memory(**memory, 0, vk::WHOLE_SIZE, Default::default());
+            let start = start.map_err(|result| match result {
+                vk::Result::ERROR_MEMORY_MAP_FAILED => vk::Result::ERROR_OUT_OF_HOST_MEMORY,
+                result => result,
+            })?;
+            Ok(NonNull::new(start.cast()).map(|start| Mapping::new(start)))
+        })
     }
 
     /// The memory types that can serve, the best first.
@@ -171,26 +223,14 @@ impl Heaps {
             linear: true,
             allocation_scheme: AllocationScheme::GpuAllocatorManaged,
         };
-        let allocate = || {
-            self.gpu.call("vkAllocateMemory", |_| {
-                self.allocator.lock().allocate(&desc).map_err(|error| match error {
-                    AllocationError::OutOfMemory => vk::Result::ERROR_OUT_OF_DEVICE_MEMORY,
-                    AllocationError::FailedToMap(_) => vk::Result::ERROR_OUT_OF_HOST_MEMORY,
-                    _ => vk::Result::ERROR_UNKNOWN,
-                })
+        let allocation = self.gpu.call("vkAllocateMemory", |_| {
+            self.allocator.lock().allocate(&desc).map_err(|error| match error {
+                AllocationError::OutOfMemory => vk::Result::ERROR_OUT_OF_DEVICE_MEMORY,
+                AllocationError::FailedToMap(_) => vk::Result::ERROR_OUT_OF_HOST_MEMORY,
+                _ => vk::Result::ERROR_UNKNOWN,
             })
-        };
-        let (allocation, hit_limit) = rlimit::catch_size_signal(allocate);
-        let lease =
-            allocation.map(|allocation| Lease { allocation, type_index, heaps: Arc::clone(self) });
-        // Newer lavapipe overlooks that its memory file didn't grow, now and in later allocations.
-        static HIT_LIMIT: AtomicBool = AtomicBool::new(false);
-        if HIT_LIMIT.fetch_or(hit_limit, Relaxed) || hit_limit {
-            let advice = "the driver keeps its memory in a file, which `ulimit -f` stops from \
-                          growing. Raise that limit";
-            return Err(Error::OutOfMemory(advice.into()));
-        }
-        lease
+        })?;
+        Ok(Lease { allocation, heaps: Arc::clone(self) })
     }
 
     /// # Safety
@@ -242,7 +282,9 @@ impl Heaps {
         })?;
         // SAFETY: the memory meets the buffer's requirements.
         unsafe { self.bind(*buffer, *memory, 0) }?;
-        Ok(self.memory(buffer, bytes, None, Backing::Imported(memory)))
+        let origin = Origin { type_index, size: bytes };
+        let whole = Whole { memory, origin, start: None, export: None };
+        Ok(self.memory(buffer, bytes, None, Backing::Whole(whole)))
     }
 
     /// A handle whose offset 0 is the start of `place`: in a slab, a second buffer over it.
@@ -255,23 +297,18 @@ impl Heaps {
         let mut info = self.buffer_info(place.bytes()).sharing_mode(vk::SharingMode::EXCLUSIVE);
         info.usage |= APPLICATION_USAGE;
         let mut external = vk::ExternalMemoryBufferCreateInfo::default().handle_types(handover::FD);
-        let (handle, start, size, type_index) = match &memory.backing {
-            Some((_, Backing::Allocated(Lease { allocation, type_index, .. }))) => {
-                // SAFETY: the handle is only bound to.
-                let handle = unsafe { allocation.memory() };
-                (handle, allocation.offset(), allocation.size(), *type_index)
-            }
-            Some((_, Backing::Exportable(handle, origin, _))) => {
-                info = info.push_next(&mut external);
-                (**handle, 0, origin.size, origin.type_index)
-            }
-            _ => return Ok((memory.buffer.as_raw(), None)),
+        let Some((_, Backing::Whole(slab))) = &memory.backing else {
+            return Ok((memory.buffer.as_raw(), None));
         };
+        if slab.export.is_some() {
+            info = info.push_next(&mut external);
+        }
+        let (handle, Origin { type_index, size }) = (*slab.memory, slab.origin);
         let buffer = self.create_buffer(info)?.named("maar exported buffer");
         // SAFETY: the buffer is alive.
         let needs = unsafe { self.gpu.device.get_buffer_memory_requirements(*buffer) };
-        let offset = start + place.start;
-        let fits = offset.is_multiple_of(needs.alignment) && place.start + needs.size <= size;
+        let offset = place.start;
+        let fits = offset.is_multiple_of(needs.alignment) && offset + needs.size <= size;
         if !fits || needs.memory_type_bits >> type_index & 1 == 0 {
             return Err(Error::Unsupported(format!(
                 "the driver aligns a VkBuffer to {0} bytes, which this buffer isn't; set MAAR_SIZE_MULTIPLE={0}",
@@ -284,24 +321,16 @@ impl Heaps {
     }
 
     pub(crate) fn invalidate(&self, memory: &Memory) -> Result<()> {
-        let Some((_, Backing::Allocated(Lease { allocation, .. }))) = &memory.backing else {
-            return Ok(());
-        };
-        if self.gpu.capabilities.paths.coherent_readback
-            && allocation.memory_properties().contains(Flags::HOST_COHERENT)
-        {
+        let Some((_, Backing::Whole(whole))) = &memory.backing else { return Ok(()) };
+        let is_coherent = self.gpu.capabilities.paths.coherent_readback
+            && self.flags_of(whole.origin).contains(Flags::HOST_COHERENT);
+        if is_coherent || whole.start.is_none() {
             return Ok(());
         }
-        // Chunks and blocks are whole multiples of the atom, which is at most 256 bytes.
-        let atom = self.gpu.limits().non_coherent_atom_size;
-        let offset = allocation.offset() / atom * atom;
-        let size = (allocation.offset() + memory.bytes).next_multiple_of(atom) - offset;
-        // SAFETY: the range is mapped, and its block holds nothing that the host writes.
+        let range = vk::MappedMemoryRange::default().memory(*whole.memory).size(vk::WHOLE_SIZE);
+        // SAFETY: the memory is mapped, and holds nothing that the host writes.
         self.gpu.call("vkInvalidateMappedMemoryRanges", |device| unsafe {
-            device.invalidate_mapped_memory_ranges(&[vk::MappedMemoryRange::default()
-                .memory(allocation.memory())
-                .offset(offset)
-                .size(size)])
+            device.invalidate_mapped_memory_ranges(&[range])
         })
     }
 
@@ -323,9 +352,14 @@ impl Heaps {
         })
     }
 
-    /// Whether the host writes straight into slabs of a memory type with these flags.
-    fn maps_slabs_of(&self, flags: Flags) -> bool {
-        self.gpu.capabilities.paths.mapped_memory && flags.contains(Flags::HOST_COHERENT)
+    /// Whether the host reaches memory of a type with these flags.
+    fn maps(&self, kind: MemoryKind, flags: Flags) -> bool {
+        kind != MemoryKind::Device
+            || self.gpu.capabilities.paths.mapped_memory && flags.contains(Flags::HOST_COHERENT)
+    }
+
+    fn flags_of(&self, origin: Origin) -> Flags {
+        self.gpu.capabilities.memory.memory_types[origin.type_index as usize].property_flags
     }
 
     /// # Safety
@@ -376,6 +410,18 @@ impl Heaps {
             .then(|| unsafe { self.gpu.device.get_buffer_device_address(&info) });
         Memory { buffer: *buffer, bytes, address, mapping, backing: Some((buffer, backing)) }
     }
+}
+
+/// Newer lavapipe overlooks that its memory file didn't grow, now and in later allocations.
+fn within_file_limit<T>(allocate: impl FnOnce() -> Result<T>) -> Result<T> {
+    static HIT_LIMIT: AtomicBool = AtomicBool::new(false);
+    let (outcome, hit_limit) = rlimit::catch_size_signal(allocate);
+    if HIT_LIMIT.fetch_or(hit_limit, Relaxed) || hit_limit {
+        let advice = "the driver keeps its memory in a file, which `ulimit -f` stops from \
+                      growing. Raise that limit";
+        return Err(Error::OutOfMemory(advice.into()));
+    }
+    outcome
 }
 
 impl Memory {
