@@ -1,4 +1,4 @@
-//! What the host adds to a call, and how long a swap pauses calls.
+//! What the host adds to a call, and how long a swap holds up the calls of other threads.
 //!
 //!     cargo build --release --workspace --examples --lib
 //!     target/release/examples/host_benchmark [PLUGIN [MIB...]]
@@ -11,7 +11,7 @@ mod common;
 
 use common::*;
 use maar_host::abi::*;
-use maar_host::{Device, Session};
+use maar_host::{Buffer, Device, Kernel, Session};
 use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -20,6 +20,9 @@ use std::time::{Duration, Instant};
 const ROUNDS: usize = 41;
 const CALLS: u32 = 20_000;
 const BUFFER_MIB: usize = 64;
+const TIMED_SWAPS: usize = 10;
+/// Calls are watched for this long after a swap too, since the new build's first may be slow.
+const AFTERMATH: Duration = Duration::from_millis(100);
 
 fn main() {
     let mut arguments = std::env::args().skip(1);
@@ -35,13 +38,13 @@ fn main() {
     let builds = two_builds(&plugin, folder.path());
     let session = Session::load(&builds[0], &[]).unwrap();
     let device = session.open(0, &[]).unwrap();
-    println!("\nSwaps on {}, medians of 5", device.properties().unwrap().name());
-    println!("live MiB   in use   pause ms   whole swap ms   extra resident MiB");
+    let name = device.properties().unwrap().name().to_owned();
+    println!(
+        "\nSwaps on {name}. Times are ms; the first two give the median and worst of {TIMED_SWAPS}"
+    );
+    println!("live MiB   delay in a swap   delay without one   whole swap   usual read");
     for mib in sizes {
-        pauses(&session, &device, &builds, mib, false);
-        if mib > 0 {
-            pauses(&session, &device, &builds, mib, true);
-        }
+        delays(&session, &device, &builds, mib);
     }
 
     // Kernels don't run on the null plugin, so there would be nothing to check.
@@ -166,60 +169,90 @@ impl Direct {
     }
 }
 
-fn resident_mib(field: &str) -> u64 {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap_or("0 kB");
-    line.trim_end_matches("kB").trim().parse::<u64>().unwrap() >> 10
+/// The times of a thread's calls, by kind: launches, uploads, allocations, frees and reads.
+#[derive(Default)]
+struct Calls([Vec<Duration>; 5]);
+
+impl Calls {
+    fn time<T>(&mut self, kind: usize, call: impl FnOnce() -> maar_host::Result<T>) -> T {
+        let began = Instant::now();
+        let result = call().unwrap();
+        self.0[kind].push(began.elapsed());
+        result
+    }
+
+    /// Launches on every buffer in turn, with a small request's other calls between, while `work`
+    /// runs on this thread and for a little longer.
+    fn beside(device: &Device, kernel: Kernel, buffers: &[Buffer], work: impl FnOnce()) -> Self {
+        let (mut calls, done) = (Self::default(), AtomicBool::new(false));
+        let region = Region::contiguous(0, 0, 256);
+        std::thread::scope(|threads| {
+            threads.spawn(|| {
+                while !done.load(Relaxed) {
+                    for &buffer in buffers {
+                        calls.time(0, || add(device, kernel, buffer, 0));
+                    }
+                    let (passing, mut words) = (calls.time(2, || device.allocate(256)), [0; 256]);
+                    calls.time(1, || device.write(&words, passing, &region));
+                    calls.time(0, || add(device, kernel, passing, 0x0101_0101));
+                    calls.time(4, || device.read(passing, &mut words, &region));
+                    calls.time(3, || device.free(passing));
+                    assert!(words == [1; 256] || device.properties().unwrap().name() == "null 0");
+                }
+            });
+            std::thread::sleep(AFTERMATH / 10);
+            let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+            std::thread::sleep(AFTERMATH);
+            done.store(true, Relaxed);
+            outcome.unwrap();
+        });
+        calls
+    }
+
+    fn medians(&self) -> [Duration; 5] {
+        self.0.each_ref().map(|times| median(times.clone()))
+    }
+
+    /// The most by which a call took longer than is usual for its kind.
+    fn delay(&self, usual: &[Duration; 5]) -> Duration {
+        let beyond = |(times, usual): (&Vec<Duration>, &Duration)| {
+            times.iter().max().map(|longest| longest.saturating_sub(*usual))
+        };
+        self.0.iter().zip(usual).filter_map(beyond).max().unwrap_or_default()
+    }
 }
 
-/// The pause is the longest that another thread's call takes during a swap. With `in_use`, that
-/// thread launches on every buffer in turn, so that none can be copied ahead.
-fn pauses(session: &Session, device: &Device, builds: &[PathBuf; 2], mib: usize, in_use: bool) {
+/// Each swap is followed by as long a time without one, which shows what the machine itself adds.
+fn delays(session: &Session, device: &Device, builds: &[PathBuf; 2], mib: usize) {
     let contents = |index: usize| pattern(index, (mib - index * BUFFER_MIB).min(BUFFER_MIB) << 20);
     let buffers: Vec<_> =
         (0..mib.div_ceil(BUFFER_MIB)).map(|index| upload(device, &contents(index))).collect();
-    let (kernel, small) = (add_kernel(device), device.allocate(256).unwrap());
-    let used = if in_use { buffers.clone() } else { vec![small] };
-    device.sync().unwrap();
+    let kernel = add_kernel(device);
+    let usual = Calls::beside(device, kernel, &buffers, || ()).medians();
 
-    let (mut paused, mut whole, mut extra) = (Vec::new(), Vec::new(), 0);
-    for round in 1..=5 {
-        let (done, resident) = (AtomicBool::new(false), resident_mib("VmRSS:"));
-        let repeat = |step: &mut dyn FnMut()| {
-            while !done.load(Relaxed) {
-                step();
-                std::thread::sleep(Duration::from_micros(100));
-            }
-        };
-        let mut longest = Duration::ZERO;
-        std::thread::scope(|threads| {
-            threads.spawn(|| {
-                repeat(&mut || {
-                    for &buffer in &used {
-                        let began = Instant::now();
-                        add(device, kernel, buffer, 0).unwrap();
-                        longest = longest.max(began.elapsed());
-                    }
-                })
-            });
-            threads.spawn(|| {
-                repeat(&mut || extra = extra.max(resident_mib("VmRSS:").saturating_sub(resident)))
-            });
+    let (mut swapping, mut resting, mut whole) = (vec![], vec![], vec![]);
+    for round in 1..=TIMED_SWAPS {
+        let mut took = Duration::ZERO;
+        let calls = Calls::beside(device, kernel, &buffers, || {
             let began = Instant::now();
-            let swapped = session.swap(&builds[round % 2]);
-            whole.push(began.elapsed());
-            done.store(true, Relaxed);
-            swapped.unwrap();
+            session.swap(&builds[round % 2]).unwrap();
+            took = began.elapsed();
         });
-        paused.push(longest);
+        swapping.push(calls.delay(&usual));
+        whole.push(took);
+        let calls = Calls::beside(device, kernel, &buffers, || std::thread::sleep(took));
+        resting.push(calls.delay(&usual));
     }
     for (index, buffer) in buffers.into_iter().enumerate() {
         let expected = contents(index);
         assert!(download(device, buffer, expected.len()) == expected, "buffer {index} changed");
         device.free(buffer).unwrap();
     }
-    device.free(small).unwrap();
-    let [paused, whole] = [paused, whole].map(|times| median(times).as_secs_f64() * 1e3);
-    let in_use = if in_use { "all" } else { "none" };
-    println!("{mib:8} {in_use:>8} {paused:10.2} {whole:15.1} {extra:20}");
+    let ms = |time: Duration| time.as_secs_f64() * 1e3;
+    let [swapping, resting] = [swapping, resting].map(|times| {
+        let worst = times.iter().copied().max().unwrap_or_default();
+        format!("{:.2} {:6.2}", ms(median(times)), ms(worst))
+    });
+    let (whole, usual) = (ms(median(whole)), ms(usual[4]));
+    println!("{mib:8} {swapping:>17} {resting:>19} {whole:12.1} {usual:12.3}");
 }

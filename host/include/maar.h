@@ -236,31 +236,31 @@ MaarStatus maar_find_kernel(MaarDevice device,
                             MaarError *error);
 
 // Opens a device on the application's own objects, as `MaarNativeExtension` describes. `desc` may
-// be null. Swaps are refused until the device is closed.
+// be null. A swap can then only be in place.
 MaarStatus maar_adopt_device(const char *plugin,
                              const MaarDeviceDesc *desc,
                              const MaarNativeDevice *native,
                              MaarDevice *device,
                              MaarError *error);
 
-// Gives the driver's objects behind a device. Swaps are refused until it is closed.
+// Gives the driver's objects behind a device. A swap can then only be in place.
 MaarStatus maar_export_device(MaarDevice device,
                               MaarNativeDevice *native,
                               MaarError *error);
 
-// Flushes, and sends later work to another queue. Swaps are refused until the device is closed.
+// Flushes, and sends later work to another queue. A swap can then only be in place.
 MaarStatus maar_set_queue(MaarDevice device,
                           uint64_t queue,
                           MaarError *error);
 
 // Makes a buffer of the application's memory, which must stay valid until the buffer and its views
-// are freed and their work is complete. Swaps are refused until they are freed.
+// are freed and their work is complete. Until then a swap can only be in place.
 MaarStatus maar_wrap_buffer(MaarDevice device,
                             const MaarNativeBuffer *native,
                             MaarBuffer *buffer,
                             MaarError *error);
 
-// Gives the driver's object behind a buffer. Swaps are refused until the buffer is freed.
+// Gives the driver's object behind a buffer. Until it is freed, a swap can only be in place.
 MaarStatus maar_export_buffer(MaarDevice device,
                               MaarBuffer buffer,
                               MaarNativeBuffer *native,

@@ -102,6 +102,48 @@
 // A host thread copied to or from the device's memory itself.
 #define MAAR_SPAN_HOST_COPY 5
 
+// A flag of a lent device: its objects are the application's, as after `adopt_device`.
+#define MAAR_LENT_ADOPTED 1
+
+// A slab that small buffers are cut from.
+#define MAAR_MEMORY_SMALL_SLAB 1
+
+// A slab for large buffers.
+#define MAAR_MEMORY_LARGE_SLAB 2
+
+// A slab for both.
+#define MAAR_MEMORY_SLAB 3
+
+// Idle staging for uploads, which a taker may leave.
+#define MAAR_MEMORY_UPLOAD 4
+
+// Idle staging for downloads, which a taker may leave.
+#define MAAR_MEMORY_READBACK 5
+
+// Registered host memory.
+#define MAAR_MEMORY_HOST 6
+
+// A wrapped buffer of the application's.
+#define MAAR_MEMORY_WRAPPED 7
+
+// A flag of a lent allocation: it must read as zeros, and has yet to be filled.
+#define MAAR_LENT_UNFILLED 1
+
+// A flag of a lent allocation: the application's own commands may touch it.
+#define MAAR_LENT_SHARED 2
+
+// A flag of an inventory: `export_device` was called.
+#define MAAR_LENT_QUEUE_EXPORTED 1
+
+// A flag of an inventory: `set_queue` was called.
+#define MAAR_LENT_QUEUE_SET 2
+
+// A flag of a launch's shape: it was a part of a launch beyond `max_grid`.
+#define MAAR_SHAPE_SPLIT 1
+
+// A flag of a launch's shape: commands were being timed.
+#define MAAR_SHAPE_TIMED 2
+
 // What a call returns: `MAAR_OK`, or the kind of failure. Treat an unknown code as a failure.
 typedef int32_t MaarStatus;
 
@@ -618,6 +660,168 @@ typedef struct MaarHandoverExtension {
   MaarStatus (*acquire)(MaarDevice device,
                         struct MaarError *error);
 } MaarHandoverExtension;
+
+// What a taker must know of a device, beside its `MaarNativeDevice`.
+typedef struct MaarLentDevice {
+  // `sizeof` this struct. The caller sets it, also when the plugin fills in the rest.
+  size_t size;
+  // Lines that say which kind of plugin this is, and what the objects were made with. A taker
+  // refuses the device unless each line that it needs is there.
+  const char *terms;
+  // As in `MaarLentObject`, for the native device's `instance` and `device`.
+  uint64_t *instance_holders;
+  uint64_t *device_holders;
+  // As the native device's `allocator`, for the instance.
+  uint64_t instance_allocator;
+  // The version of the API that the instance was made for, or 0.
+  uint32_t api_version;
+  // `MAAR_LENT_ADOPTED`, or 0.
+  uint32_t flags;
+} MaarLentDevice;
+
+// Where a launch's buffer lay in its memory, which may decide how the kernel is compiled.
+typedef struct MaarBindingShape {
+  uint64_t start;
+  uint64_t end;
+  uint64_t origin;
+  // `MAAR_MEMORY_SLAB` or `MAAR_MEMORY_WRAPPED`.
+  uint32_t kind;
+} MaarBindingShape;
+
+// A launch for which a kernel was compiled, without its data.
+typedef struct MaarLaunchShape {
+  // `sizeof` this struct.
+  size_t size;
+  MaarKernel kernel;
+  // Without one that holds the grid.
+  const struct MaarBindingShape *bindings;
+  size_t binding_count;
+  // These four are as in `MaarLaunch`.
+  const uint32_t *constants;
+  size_t constant_count;
+  uint32_t workgroup[3];
+  uint32_t shared_bytes;
+  // `MAAR_SHAPE_SPLIT` and `MAAR_SHAPE_TIMED`.
+  uint32_t flags;
+} MaarLaunchShape;
+
+// Receives one shape, which is valid until it returns.
+typedef void (*MaarShapeVisitor)(void *context,
+                                 const struct MaarLaunchShape *shape);
+
+// An object of the driver that several devices may hold.
+typedef struct MaarLentObject {
+  uint64_t handle;
+  // How many hold it: a word from `malloc`, changed atomically. A taker adds 1. Whoever takes
+  // it to 0 destroys the object and frees the word. Null if nobody is to destroy the object.
+  uint64_t *holders;
+} MaarLentObject;
+
+// One piece of the driver's memory.
+typedef struct MaarLentMemory {
+  // A `MAAR_MEMORY_*`.
+  uint32_t kind;
+  uint64_t bytes;
+  // Where the host reaches it, or null.
+  void *mapping;
+  // What these two hold depends on the kind of plugin, which the terms name.
+  struct MaarLentObject objects[2];
+  uint64_t words[4];
+} MaarLentMemory;
+
+// The memory behind a buffer and its views.
+typedef struct MaarLentAllocation {
+  // An index into the inventory's memories.
+  uint32_t memory;
+  // `MAAR_LENT_UNFILLED` and `MAAR_LENT_SHARED`.
+  uint32_t flags;
+  // Its block in that memory. Blocks don't overlap.
+  uint64_t offset;
+  uint64_t block_bytes;
+  // What was asked for, from the block's start.
+  uint64_t bytes;
+  // What `export_buffer` gave, or a handle of 0.
+  struct MaarLentObject exported;
+} MaarLentAllocation;
+
+// A buffer or a view.
+typedef struct MaarLentBuffer {
+  // The giver's handle.
+  MaarBuffer buffer;
+  // An index into the inventory's allocations.
+  uint64_t allocation;
+  // Its range of that allocation.
+  uint64_t offset;
+  uint64_t bytes;
+} MaarLentBuffer;
+
+// All the memory and the buffers of a device whose work is complete.
+typedef struct MaarInventory {
+  // `sizeof` this struct.
+  size_t size;
+  const struct MaarLentMemory *memories;
+  size_t memory_count;
+  const struct MaarLentAllocation *allocations;
+  size_t allocation_count;
+  const struct MaarLentBuffer *buffers;
+  size_t buffer_count;
+  // Where work goes now. The application may have destroyed it, so a taker only notes it.
+  uint64_t queue;
+  // `MAAR_LENT_QUEUE_EXPORTED` and `MAAR_LENT_QUEUE_SET`.
+  uint32_t flags;
+} MaarInventory;
+
+// Receives an inventory, which is valid until it returns. It may call `take` on another device,
+// and nothing else of a plugin.
+typedef void (*MaarInventoryReceiver)(void *context,
+                                      const struct MaarInventory *inventory);
+
+// The extension "maar.takeover": a device of another build takes a device's place, on the same
+// objects of the driver. Since 1.1.
+//
+// While the giver works on, the taker joins it and compiles its pipelines. Then calls on the giver
+// stop, it lends, and the taker takes. Both now hold every object, and neither has changed a byte.
+// Close the giver to go on, or the taker to give up. Use neither's buffers before that is decided.
+typedef struct MaarTakeoverExtension {
+  // `sizeof` this struct.
+  size_t size;
+  // Describes a device for `join_device`, or gives `MAAR_UNSUPPORTED`. The results are valid
+  // until it is closed.
+  MaarStatus (*lend_device)(MaarDevice device,
+                            struct MaarNativeDevice *native,
+                            struct MaarLentDevice *lent,
+                            struct MaarError *error);
+  // Opens a device on another's objects, or gives `MAAR_UNSUPPORTED` and says which term is
+  // missing. `desc->index` is ignored. Until `take`, give it only programs, kernels and
+  // `compile`, since the queues are still the giver's.
+  MaarStatus (*join_device)(const struct MaarDeviceDesc *desc,
+                            const struct MaarNativeDevice *native,
+                            const struct MaarLentDevice *lent,
+                            MaarDevice *device,
+                            struct MaarError *error);
+  // Visits a shape for each pipeline that the device keeps.
+  MaarStatus (*list_shapes)(MaarDevice device,
+                            MaarShapeVisitor visit,
+                            void *context,
+                            struct MaarError *error);
+  // Compiles what a launch of that shape would need. It works on any device.
+  MaarStatus (*compile)(MaarDevice device,
+                        const struct MaarLaunchShape *shape,
+                        struct MaarError *error);
+  // Completes all work, and passes the inventory to `receive` unless that is null. It changes
+  // nothing. Work that would have to go to an adopted `VkQueue` is `MAAR_TIMEOUT`: flush first.
+  MaarStatus (*lend)(MaarDevice device,
+                     MaarInventoryReceiver receive,
+                     void *context,
+                     struct MaarError *error);
+  // Takes the inventory of the device that this one joined, once. `buffers` receives a handle
+  // for each of its buffers. Memory that the taker can't use is `MAAR_UNSUPPORTED`. After any
+  // failure, close the taker.
+  MaarStatus (*take)(MaarDevice device,
+                     const struct MaarInventory *inventory,
+                     MaarBuffer *buffers,
+                     struct MaarError *error);
+} MaarTakeoverExtension;
 
 // The call succeeded.
 #define MAAR_OK 0

@@ -7,7 +7,7 @@ fn the_committed_header_is_current() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let config = cbindgen::Config::from_file(root.join("cbindgen.toml")).unwrap();
     let mut builder = cbindgen::Builder::new().with_config(config);
-    for file in ["types", "vtable", "extensions"] {
+    for file in ["types", "vtable", "extensions", "takeover"] {
         builder = builder.with_src(root.join(format!("src/{file}.rs")));
     }
     let mut generated = Vec::new();

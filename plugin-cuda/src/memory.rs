@@ -44,7 +44,12 @@ impl Memory {
         // SAFETY: it stays allocated until the result is dropped.
         let mapping = unsafe { Mapping::new(start) };
         // With unified addressing, which every 64-bit driver has, the device uses the same address.
-        Ok(Self::Staging(Arc::clone(context), mapping, start.addr().get() as Address, Share::default()))
+        Ok(Self::Staging(
+            Arc::clone(context),
+            mapping,
+            start.addr().get() as Address,
+            Share::default(),
+        ))
     }
 
     /// # Safety
@@ -148,9 +153,9 @@ impl Memory {
     #[inline]
     pub(crate) fn address(&self) -> Address {
         match self {
-            Self::Device(_, address, _) | Self::Staging(_, _, address, _) | Self::Wrapped(address) => {
-                *address
-            }
+            Self::Device(_, address, _)
+            | Self::Staging(_, _, address, _)
+            | Self::Wrapped(address) => *address,
             Self::Registered(pages) => pages.start.as_ptr().addr() as Address,
         }
     }

@@ -110,7 +110,11 @@ impl Copies {
     }
 
     /// `None` if regions must do, as they can for any copy.
-    pub(crate) fn pipeline(&mut self, gpu: &Arc<Gpu>, addresses: bool) -> Result<Option<&Pipeline>> {
+    pub(crate) fn pipeline(
+        &mut self,
+        gpu: &Arc<Gpu>,
+        addresses: bool,
+    ) -> Result<Option<&Pipeline>> {
         let slot = &mut self.pipelines[usize::from(addresses)];
         if let (None, Some(cache)) = (&slot, &self.cache) {
             match Self::compile(gpu, cache, addresses) {

@@ -114,7 +114,11 @@ impl Gpu {
 
     /// # Safety
     /// The lent device stays open meanwhile.
-    pub(crate) unsafe fn join(loan: &Loan, settings: &Settings, faults: Arc<Faults>) -> Result<Self> {
+    pub(crate) unsafe fn join(
+        loan: &Loan,
+        settings: &Settings,
+        faults: Arc<Faults>,
+    ) -> Result<Self> {
         let Loan { native, lent, terms } = loan;
         terms.require(&Terms::from_iter([KIND]))?;
         if loan.is_adopted() {
@@ -135,7 +139,8 @@ impl Gpu {
             terms.require(&capabilities.terms().collect())?;
             let device =
                 ash::Device::load(instance.raw.fp_v1_0(), vk::Device::from_raw(native.device));
-            let (queues, callbacks) = (queues_of(&device, &capabilities), Callbacks(native.allocator));
+            let (queues, callbacks) =
+                (queues_of(&device, &capabilities), Callbacks(native.allocator));
             let ownership = (Some(Share::join(lent.device_holders)), terms.clone());
             Ok(Self::new(instance, capabilities, device, queues, callbacks, faults, ownership))
         }
@@ -200,7 +205,8 @@ impl Gpu {
                 .then(|| ext::external_memory_host::Device::new(raw, &device)),
             memory_fd: paths.handover.then(|| khr::external_memory_fd::Device::new(raw, &device)),
             calibration: calibrates.then(|| ext::calibrated_timestamps::Device::new(raw, &device)),
-            statistics: (owned.is_some() && capabilities.features.statistics.pipeline_executable_info != 0)
+            statistics: (owned.is_some()
+                && capabilities.features.statistics.pipeline_executable_info != 0)
                 .then(|| khr::pipeline_executable_properties::Device::new(raw, &device)),
             debug: instance.debug_names.then(|| ext::debug_utils::Device::new(raw, &device)),
             device,

@@ -2,8 +2,8 @@
 
 use crate::gpu::{Callbacks, driver_error};
 use ash::vk::{self, Handle};
-use maar_plugin_core::{Error, Loan, Result, Settings, Share, Terms, rlimit};
 use maar_plugin_core::abi::MaarLentDevice;
+use maar_plugin_core::{Error, Loan, Result, Settings, Share, Terms, rlimit};
 use std::ffi::{CStr, CString};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

@@ -45,7 +45,8 @@ def build_c_plugin(maar, old="", new=""):
 def test_the_null_plugin_conforms(maar):
     result = maar.cli("conform", "null", "--device", 1)
     assert '"null 1"' in result.stdout
-    assert set(re.findall(r"^unsupported +(\w+)/", result.stdout, re.M)) == {"native", "handover"}
+    lacking = set(re.findall(r"^unsupported +(\w+)/", result.stdout, re.M))
+    assert lacking == {"native", "handover", "takeover"}
 
 
 def test_the_vulkan_plugin_supports_every_case(maar):

@@ -31,13 +31,16 @@ def loader(module_maar):
 
 
 @pytest.mark.parametrize("vendor", [AMD, INTEL, NVIDIA])
-def test_only_nvidia_binds_by_address_and_has_exportable_slabs(maar, loader, vendor):
+def test_only_nvidia_binds_by_address_and_has_exportable_slabs_on_request(maar, loader, vendor):
     script = """
 loader = ctypes.CDLL(os.environ["MAAR_VULKAN_LOADER"])
 print(ctypes.c_int.in_dll(loader, "kernels_with_addresses").value, device.properties["fast_paths"])
 """
-    output = maar.python(DOUBLE + script, env=loader | {"AS_VENDOR": vendor}).stdout
-    assert (output[0] == "1", "handover" in output) == (vendor == NVIDIA,) * 2
+    for disabled in None, "mapped_memory":
+        env = loader | {"AS_VENDOR": vendor, "MAAR_DISABLE": disabled}
+        output = maar.python(DOUBLE + script, env=env).stdout
+        assert (output[0] == "1") == (vendor == NVIDIA)
+        assert ("handover" in output) == (vendor == NVIDIA and disabled is not None)
 
 
 @pytest.mark.parametrize("disabled", ["", "timeline"])

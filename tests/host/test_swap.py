@@ -1,5 +1,7 @@
 """Hot swap under Halide."""
 
+import re
+
 
 def test_pipelines_and_a_recording_carry_on_while_threads_launch(maar, pipeline, wrapper):
     script = """
@@ -25,6 +27,37 @@ def test_pipelines_and_a_recording_carry_on_while_threads_launch(maar, pipeline,
     result = maar.python(pipeline(script), wrapper("vulkan", "second"))
     assert (result.stats["swaps"], result.stats["dispatches"]) == (3, int(result.stdout))
     maar.cli("replay", "swaps.trace")
+
+
+def test_the_cuda_target_on_vulkan_keeps_its_buffers_and_pipelines(maar, pipeline, wrapper):
+    script = """
+        count = Count()
+        for build in sys.argv[1], "vulkan":
+            count.advance()
+            maar.swap(build)
+        count.advance()
+        count.check()
+    """
+    script = pipeline(script).replace("host-vulkan-vk_v12", "host-cuda")
+    options = ["--cuda-on", "vulkan"]
+    stats = maar.python(script, wrapper("vulkan", "second"), options=options).stats
+    assert (stats["swaps"], stats["compilations"], stats["dispatches"]) == (2, 1, 6)
+
+
+def test_the_log_says_which_way_was_taken_and_no_object_is_left(maar, pipeline, wrapper):
+    """The validation layer reports what a device still has when its last holder destroys it."""
+    script = """
+        count = Count()
+        for build in sys.argv[1:]:
+            count.advance()
+            maar.swap(build)
+        count.check()
+    """
+    builds = [wrapper("vulkan", "second"), "vulkan", wrapper("vulkan", "old", "-DCOPIES"), "vulkan"]
+    log = maar.python(pipeline(script), *builds, env={"MAAR_LOG": "maar_host=info"}).stderr
+    lacks = 'by copying, since the {} build lacks the extension "maar.takeover"'
+    ways = re.findall(r"swapped to .* (in place|by copying.*); calls paused", log)
+    assert ways == ["in place", "in place", lacks.format("new"), lacks.format("old")]
 
 
 def test_watch_waits_for_a_whole_file_and_then_swaps(maar, pipeline, wrapper):

@@ -61,7 +61,9 @@ impl RawDevice {
         let mut shapes = Vec::<Shape>::new();
         if let Ok(table) = MaarTakeoverExtension::of(self.table) {
             // SAFETY: the visitor and its context belong together.
-            unsafe { call!(table, list_shapes(self.handle, Some(visit), (&raw mut shapes).cast())) }?;
+            unsafe {
+                call!(table, list_shapes(self.handle, Some(visit), (&raw mut shapes).cast()))
+            }?;
         }
         Ok(shapes)
     }
@@ -112,7 +114,10 @@ impl RawDevice {
 
     /// # Safety
     /// The device that this one joined is lending the inventory.
-    unsafe fn take(&self, inventory: *const MaarInventory) -> Result<HashMap<MaarBuffer, MaarBuffer>> {
+    unsafe fn take(
+        &self,
+        inventory: *const MaarInventory,
+    ) -> Result<HashMap<MaarBuffer, MaarBuffer>> {
         let table = MaarTakeoverExtension::of(self.table)?;
         // SAFETY: the inventory has its arrays, and `taken` has a place for each buffer.
         unsafe {

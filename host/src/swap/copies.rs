@@ -71,7 +71,11 @@ impl Copies {
     }
 
     /// Copies the rest, in the pause. Gives the new device's handle for each buffer.
-    pub(super) fn finish(&mut self, old: &State, new: &RawDevice) -> Result<Vec<(Buffer, MaarBuffer)>> {
+    pub(super) fn finish(
+        &mut self,
+        old: &State,
+        new: &RawDevice,
+    ) -> Result<Vec<(Buffer, MaarBuffer)>> {
         let (mut buffers, mut moves, mut freed_roots) = (Vec::new(), Vec::new(), Vec::new());
         for family in old.buffers.families() {
             let ahead = self.ahead.remove(&family.root);

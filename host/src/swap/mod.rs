@@ -94,7 +94,12 @@ impl Session {
     }
 
     /// Does all that can be done while calls go on. With an `obstacle`, every device is copied.
-    fn prepare(&self, plugin: &Plugin, index: Option<u32>, obstacle: Option<&str>) -> Result<Successors> {
+    fn prepare(
+        &self,
+        plugin: &Plugin,
+        index: Option<u32>,
+        obstacle: Option<&str>,
+    ) -> Result<Successors> {
         let members = self.scope().members()?;
         let (devices, host_memory) = (self.own_devices(&members), members.host_memory.clone());
         drop(members);
@@ -120,7 +125,11 @@ impl Session {
     }
 
     /// Gives the length of the pause.
-    fn switch_when_flushed(&self, plugin: &Plugin, successors: &mut Successors) -> Result<Duration> {
+    fn switch_when_flushed(
+        &self,
+        plugin: &Plugin,
+        successors: &mut Successors,
+    ) -> Result<Duration> {
         let first = Instant::now();
         while first.elapsed() < FLUSH_PATIENCE {
             let mut members = self.scope().members()?;
@@ -137,7 +146,12 @@ impl Session {
     }
 
     /// The pause. It says false, and does nothing, if a device waits for the application's flush.
-    fn switch(&self, members: &mut Members, plugin: &Plugin, successors: &mut Successors) -> Result<bool> {
+    fn switch(
+        &self,
+        members: &mut Members,
+        plugin: &Plugin,
+        successors: &mut Successors,
+    ) -> Result<bool> {
         // No device has opened since `prepare`, but some may have closed.
         let devices = self.own_devices(members);
         let mut gates: Vec<_> = devices.iter().map(|member| member.gate.write()).collect();

@@ -29,7 +29,8 @@ impl Wanted {
     pub(super) fn of(old: &State) -> Result<Self> {
         let (shapes, sources) = (old.raw.shapes()?, old.sources.lock().clone());
         let handles = old.kernels.entries().into_iter();
-        let handles: HashMap<_, _> = handles.map(|each| (each.target, Kernel(each.handle))).collect();
+        let handles: HashMap<_, _> =
+            handles.map(|each| (each.target, Kernel(each.handle))).collect();
         let named = |shape: Shape| Some((*handles.get(&shape.kernel)?, shape));
         Ok(Self { sources, shapes: shapes.into_iter().filter_map(named).collect() })
     }
@@ -37,7 +38,11 @@ impl Wanted {
 
 impl Programs {
     /// Makes the device's programs and kernels these.
-    pub(super) fn build(&mut self, new: &RawDevice, sources: &BTreeMap<Program, Source>) -> Result<()> {
+    pub(super) fn build(
+        &mut self,
+        new: &RawDevice,
+        sources: &BTreeMap<Program, Source>,
+    ) -> Result<()> {
         for (_, gone) in self.built.extract_if(.., |program, _| !sources.contains_key(program)) {
             new.destroy_program(gone.program)?;
         }
@@ -64,7 +69,8 @@ impl Programs {
         let kernels = self.built.values().flat_map(|built| built.kernels.iter().copied());
         let (kernels, before) = (HashMap::<_, _>::from_iter(kernels), self.compiled.len());
         for (kernel, shape) in wanted.shapes {
-            if let Some(&target) = kernels.get(&kernel).filter(|_| !self.compiled.contains(&shape)) {
+            if let Some(&target) = kernels.get(&kernel).filter(|_| !self.compiled.contains(&shape))
+            {
                 new.compile(target, &shape)?;
                 self.compiled.insert(shape);
             }

@@ -64,7 +64,9 @@ impl Successor {
 
     /// For the log.
     pub(super) fn way(&self) -> String {
-        self.copies.as_ref().map_or("in place".into(), |(_, why)| format!("by copying, since {why}"))
+        self.copies
+            .as_ref()
+            .map_or("in place".into(), |(_, why)| format!("by copying, since {why}"))
     }
 
     /// Does all that can be done while calls go on.
@@ -81,7 +83,11 @@ impl Successor {
     }
 
     /// Completes the old device's work and takes or copies its buffers, without changing them.
-    pub(super) fn receive(&mut self, old: &State, host_memory: &PagesByAddress) -> Result<Handover> {
+    pub(super) fn receive(
+        &mut self,
+        old: &State,
+        host_memory: &PagesByAddress,
+    ) -> Result<Handover> {
         self.programs.build(&self.raw, &old.sources.lock())?;
         let last_ticket = old.raw.drain()?;
         let mut counted = old.counters().unwrap_or_default();

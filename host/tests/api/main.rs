@@ -6,6 +6,7 @@ mod common;
 
 mod calls;
 mod header;
+mod in_place;
 mod loader;
 mod recording;
 mod swap;

@@ -29,7 +29,7 @@ pub(crate) fn awkward_buffers(device: &Device) -> Vec<(Buffer, Vec<u8>)> {
 }
 
 #[track_caller]
-fn assert_intact(device: &Device, buffers: &[(Buffer, Vec<u8>)]) {
+pub(crate) fn assert_intact(device: &Device, buffers: &[(Buffer, Vec<u8>)]) {
     for (index, (buffer, bytes)) in buffers.iter().enumerate() {
         assert!(download(device, *buffer, bytes.len()) == *bytes, "buffer {index} changed");
     }
@@ -71,52 +71,6 @@ fn buffers_views_and_kernels_cross_between_plugins() {
 
     assert_eq!(download(&device, sums, 256), 101_u32.to_ne_bytes().repeat(64));
     assert_intact(&device, &buffers);
-}
-
-/// On lavapipe, memory is handed over only when it is driven as a GPU is.
-const AS_A_GPU: &[(&str, &str)] = &[("disable", "pipeline_cache,cpu_tuning")];
-
-#[test]
-fn memory_that_is_handed_over_is_not_copied_and_stays_in_the_pool() {
-    let session = Session::load("vulkan", AS_A_GPU).unwrap();
-    let device = session.open(0, &[]).unwrap();
-    let mut buffers = awkward_buffers(&device);
-    buffers.push((upload(&device, &pattern(5, 9 << 20)), pattern(5, 9 << 20)));
-    device.sync().unwrap();
-    let log = Arc::new(Mutex::new(String::new()));
-    let sink = log.clone();
-    device.set_command_log(0, move |command| sink.lock().unwrap().push_str(command)).unwrap();
-    let pooled = device.counters().unwrap()["pooled_bytes"];
-
-    for seed in 0..8 {
-        // Each round leaves a survivor, and a hole that the next build must find.
-        let passing = upload(&device, &pattern(seed, 5 << 20));
-        buffers.push((upload(&device, &pattern(seed, 99)), pattern(seed, 99)));
-        device.free(passing).unwrap();
-        buffers.push((device.allocate_zeroed(777).unwrap(), vec![0; 777]));
-        device.sync().unwrap();
-        log.lock().unwrap().clear();
-        session.swap("vulkan").unwrap();
-        assert!(!log.lock().unwrap().contains("\"copy\""));
-        assert_eq!(device.counters().unwrap()["pooled_bytes"], pooled);
-    }
-
-    assert_intact(&device, &buffers);
-    buffers.into_iter().for_each(|(buffer, _)| device.free(buffer).unwrap());
-    device.trim().unwrap();
-    assert_eq!(device.counters().unwrap()["pooled_bytes"], 0);
-}
-
-#[test]
-fn slabs_beyond_those_that_keep_a_descriptor_are_copied() {
-    let session = Session::load("vulkan", AS_A_GPU).unwrap();
-    let device = session.open(0, &[("slab_max", "4096")]).unwrap();
-    let buffer = |seed| (upload(&device, &pattern(seed, 2000)), pattern(seed, 2000));
-    let buffers: Vec<_> = (0..150).map(buffer).collect();
-    for _ in 0..3 {
-        session.swap("vulkan").unwrap();
-        assert_intact(&device, &buffers);
-    }
 }
 
 #[test]
@@ -234,8 +188,8 @@ fn a_failure_at_any_step_leaves_the_old_build_serving() {
 }
 
 #[test]
-fn a_failure_at_any_step_of_a_handover_does_too() {
-    fail_each_step("vulkan", [0, 0], [4, 20]);
+fn a_failure_at_any_step_in_place_does_too() {
+    fail_each_step("vulkan", [0, 0], [12, 12]);
 }
 
 /// `least` says how many steps there are at least, in the old build and in the new.
@@ -245,12 +199,18 @@ fn fail_each_step(inner: &str, indices: [u32; 2], least: [usize; 2]) {
     let paths = ["old", "new"].map(|name| wrapper(folder.path(), name, &[]));
     let session = Session::load(&paths[0], &[]).unwrap();
     let plugins = paths.each_ref().map(|path| Plugin::load(path).unwrap());
-    let devices = indices.map(|index| session.open(index, AS_A_GPU).unwrap());
+    let devices =
+        indices.map(|index| session.open(index, &[("disable", "pipeline_cache")]).unwrap());
     let contents = devices.each_ref().map(|device| (awkward_buffers(device), add_kernel(device)));
+    let launch = |device, (buffers, kernel): &(Vec<(Buffer, _)>, _)| {
+        add(device, *kernel, buffers[2].0, 0).unwrap()
+    };
+    devices.iter().zip(&contents).for_each(|(device, held)| launch(device, held));
     // Both builds wrap one module, so anything that either leaves behind shows here.
     let uses = plugins[0].module_uses();
 
     for (failing, least) in plugins.iter().zip(least) {
+        let mut spared = 0;
         let failures = (1..).take_while(|&step| {
             controls(failing).countdown.store(step, SeqCst);
             let swapped = session.swap(&paths[1]);
@@ -258,15 +218,21 @@ fn fail_each_step(inner: &str, indices: [u32; 2], least: [usize; 2]) {
                 swapped.unwrap();
                 return false;
             }
+            // The wait ahead of the pause may fail, since the pause waits again.
+            if swapped.is_ok() && inner == "vulkan" && failing.build_id() == "old" {
+                session.swap(&paths[0]).unwrap();
+                spared += 1;
+                return true;
+            }
             assert_fails(swapped, MAAR_DRIVER_ERROR, "new.so: injected failure");
             assert_eq!((session.plugin().build_id(), failing.module_uses()), ("old", uses));
-            for (device, (buffers, kernel)) in devices.iter().zip(&contents) {
-                assert_intact(device, buffers);
-                add(device, *kernel, buffers[2].0, 0).unwrap();
+            for (device, held) in devices.iter().zip(&contents) {
+                assert_intact(device, &held.0);
+                launch(device, held);
             }
             true
         });
-        assert!(failures.count() >= least);
+        assert!(failures.count() >= least && spared <= devices.len());
         assert_eq!(session.plugin().build_id(), "new");
         session.swap(&paths[0]).unwrap();
     }
@@ -283,11 +249,12 @@ fn a_missing_file_or_device_changes_nothing() {
 }
 
 #[test]
-fn native_handles_hold_a_swap_off() {
+fn native_handles_hold_off_a_swap_that_must_copy() {
     let (session, device) = open("vulkan");
     let (lender_session, lender) = open("vulkan");
     let refused = |session: &Session| {
-        assert_fails(session.swap("vulkan"), MAAR_INVALID_STATE, "native handles")
+        assert_fails(session.swap("null"), MAAR_INVALID_STATE, "native handles");
+        assert_fails(session.swap("null"), MAAR_INVALID_STATE, "since the new build lacks");
     };
 
     let buffer = device.allocate(256).unwrap();
@@ -301,6 +268,7 @@ fn native_handles_hold_a_swap_off() {
     }
     refused(&session);
     device.free(view).unwrap();
+    session.swap("null").unwrap();
     session.swap("vulkan").unwrap();
 
     // SAFETY: the lender outlives the adopted device.
@@ -308,5 +276,5 @@ fn native_handles_hold_a_swap_off() {
     refused(&lender_session);
     refused(&session);
     adopted.close().unwrap();
-    session.swap("vulkan").unwrap();
+    session.swap("null").unwrap();
 }

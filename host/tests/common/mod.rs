@@ -1,7 +1,7 @@
 //! What the tests and the benchmark share.
 
 use maar_host::abi::*;
-use maar_host::{Binding, Buffer, Device, Kernel, Launch, Result, Session, find_plugin};
+use maar_host::{Binding, Buffer, Device, Kernel, Launch, Program, Result, Session, find_plugin};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -13,16 +13,28 @@ pub(crate) const ADD_PARAMETERS: [MaarParameter; 2] = [
     MaarParameter { kind: MAAR_PARAMETER_SCALAR, location: 0, bytes: 4 },
 ];
 
+/// The same, for CUDA.
+const ADD_PTX: &[u8] = include_bytes!("../plugins/add.ptx");
+
+fn add_program(device: &Device) -> Program {
+    match device.create_program(MAAR_FORMAT_SPIRV, ADD) {
+        Err(error) if error.status == MAAR_UNSUPPORTED => {
+            device.create_program(MAAR_FORMAT_PTX, ADD_PTX).unwrap()
+        }
+        outcome => outcome.unwrap(),
+    }
+}
+
 pub(crate) fn add_kernel(device: &Device) -> Kernel {
-    let program = device.create_program(MAAR_FORMAT_SPIRV, ADD).unwrap();
-    device.create_kernel(program, "add", &ADD_PARAMETERS).unwrap()
+    device.create_kernel(add_program(device), "add", &ADD_PARAMETERS).unwrap()
 }
 
 /// Adds `amount` to the first 64 words of a buffer.
 #[inline]
 pub(crate) fn add(device: &Device, kernel: Kernel, buffer: Buffer, amount: u32) -> Result<()> {
     let (bindings, scalars) = ([Binding::from(buffer)], amount.to_ne_bytes());
-    device.run(&Launch { bindings: &bindings, scalars: &scalars, ..Launch::new(kernel, [1; 3]) })
+    let launch = Launch { workgroup: [64, 1, 1], ..Launch::new(kernel, [1; 3]) };
+    device.run(&Launch { bindings: &bindings, scalars: &scalars, ..launch })
 }
 
 /// Bytes that differ with the seed and never repeat at a power of two.
@@ -70,7 +82,7 @@ pub(crate) fn swap_under_load(
     let work = |view: Buffer| {
         let mut sum = 0_u32;
         while !stop.load(Relaxed) {
-            let program = device.create_program(MAAR_FORMAT_SPIRV, ADD).unwrap();
+            let program = add_program(device);
             let kernel = device.create_kernel(program, "add", &ADD_PARAMETERS).unwrap();
             for _ in 0..20 {
                 let bytes = pattern(sum as usize, 999);

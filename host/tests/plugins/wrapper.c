@@ -1,7 +1,8 @@
 /* A plugin that forwards to the one at the path INNER, and misbehaves on request.
  *
  * BUILD_ID names the build. FILL_BIAS is added to the value of each fill. EDIT is a statement that
- * changes `table` before the host sees it. The extension "test.controls" gives `controls`. */
+ * changes `table` before the host sees it. TAMPER is one that may change the `inventory` that is to
+ * be taken. With COPIES it has no "maar.takeover". The extension "test.controls" gives `controls`. */
 
 #include <dlfcn.h>
 #include <maar_plugin.h>
@@ -16,12 +17,16 @@
 #ifndef EDIT
 #define EDIT
 #endif
+#ifndef TAMPER
+#define TAMPER
+#endif
 
 static const MaarPlugin *inner;
+static const MaarTakeoverExtension *inner_takeover;
 
 static struct {
   atomic_int countdown; /* The call that takes it from 1 to 0 fails. */
-  atomic_int hold;      /* While it is set, waits and writes block. */
+  atomic_int hold;      /* While it is set, waits, writes and compilations block. */
   atomic_int held;      /* How many have blocked. */
 } controls;
 
@@ -36,11 +41,12 @@ static void block(void) {
   while (controls.hold) usleep(1000);
 }
 
-#define WRAP(name, before, parameters, ...)              \
+#define WRAP(...) WRAP_IN(inner, __VA_ARGS__)
+#define WRAP_IN(table, name, before, parameters, ...)    \
   static MaarStatus wrapped_##name parameters {          \
     before;                                              \
     if (fails(error)) return MAAR_DRIVER_ERROR;          \
-    return inner->name(__VA_ARGS__, error);              \
+    return table->name(__VA_ARGS__, error);              \
   }
 #define ON(...) (MaarDevice device, __VA_ARGS__, MaarError *error)
 
@@ -58,8 +64,26 @@ WRAP(run, , ON(const MaarLaunch *launch), device, launch)
 WRAP(flush, , ON(MaarTicket *out), device, out)
 WRAP(wait, block(), ON(MaarTicket ticket, uint64_t timeout), device, ticket, timeout)
 
+#define WRAP_TAKEOVER(...) WRAP_IN(inner_takeover, __VA_ARGS__)
+WRAP_TAKEOVER(lend_device, , ON(MaarNativeDevice *native, MaarLentDevice *lent), device, native, lent)
+WRAP_TAKEOVER(join_device, , (const MaarDeviceDesc *desc, const MaarNativeDevice *native,
+                              const MaarLentDevice *lent, MaarDevice *out, MaarError *error),
+              desc, native, lent, out)
+WRAP_TAKEOVER(list_shapes, , ON(MaarShapeVisitor visit, void *context), device, visit, context)
+WRAP_TAKEOVER(compile, block(), ON(const MaarLaunchShape *shape), device, shape)
+WRAP_TAKEOVER(lend, , ON(MaarInventoryReceiver receive, void *context), device, receive, context)
+WRAP_TAKEOVER(take, TAMPER, ON(const MaarInventory *inventory, MaarBuffer *out), device, inventory, out)
+
 static const void *get_extension(const char *name) {
-  return strcmp(name, "test.controls") == 0 ? &controls : inner->get_extension(name);
+  static const MaarTakeoverExtension takeover = {
+      sizeof takeover,     wrapped_lend_device, wrapped_join_device, wrapped_list_shapes,
+      wrapped_compile,     wrapped_lend,        wrapped_take};
+  if (strcmp(name, "test.controls") == 0) return &controls;
+  if (strcmp(name, "maar.takeover") != 0) return inner->get_extension(name);
+#ifdef COPIES
+  return NULL;
+#endif
+  return inner_takeover ? &takeover : NULL;
 }
 
 const MaarPlugin *maar_plugin(void) {
@@ -69,6 +93,7 @@ const MaarPlugin *maar_plugin(void) {
   } storage;
   MaarPlugin *table = &storage.table;
   inner = ((MaarPluginEntry)dlsym(dlopen(INNER, RTLD_NOW), "maar_plugin"))();
+  inner_takeover = inner->get_extension("maar.takeover");
   *table = *inner;
   table->build_id = BUILD_ID;
   table->get_extension = get_extension;

@@ -8,7 +8,8 @@ use crate::kernels::{GridSource, Launch, Pipeline, Shape};
 use crate::memory::{Buffer, Memory, Use};
 use crate::schedule::{Attempt, Work};
 use crate::{
-    Backend, Bound, Code, Command, Compiled, Dispatch, Error, Geometry, MemoryKind, Place, Result, Signature,
+    Backend, Bound, Code, Command, Compiled, Dispatch, Error, Geometry, MemoryKind, Place, Result,
+    Signature,
 };
 use std::sync::{Arc, OnceLock};
 
@@ -224,18 +225,19 @@ impl<B: Backend> Device<B> {
     /// The first kernel since a wait is built here, so that its launch hears of any failure. Those
     /// that follow are built on other threads, while the caller goes on to name more.
     #[cold]
-    pub(super) fn compile(&self, kernel: MaarKernel, variant: B::Variant, launch: Shape) -> Result<()> {
+    pub(super) fn compile(
+        &self,
+        kernel: MaarKernel,
+        variant: B::Variant,
+        launch: Shape,
+    ) -> Result<()> {
         self.await_builds(self.build_threads.saturating_sub(1))?;
         let (signature, inner, may_defer) = {
             let state = &mut *self.lock()?;
             let in_burst = state.kernels.in_burst;
             let kernel = state.kernels.kernel(kernel)?;
             let may_defer = in_burst && !kernel.has_failed && self.build_threads > 1;
-            (
-                Arc::clone(&kernel.signature),
-                Arc::clone(&kernel.inner),
-                may_defer,
-            )
+            (Arc::clone(&kernel.signature), Arc::clone(&kernel.inner), may_defer)
         };
         let ids = signature.constant_ids.iter().copied();
         let constants = Vec::from_iter(ids.zip(launch.constants.iter().copied()));

@@ -109,7 +109,8 @@ impl Heaps {
     }
 
     pub(crate) fn give(&self, memory: &Memory) -> Result<MaarSharedMemory> {
-        let (Some(functions), Some((_, Backing::Whole(slab)))) = (&self.gpu.memory_fd, &memory.backing)
+        let (Some(functions), Some((_, Backing::Whole(slab)))) =
+            (&self.gpu.memory_fd, &memory.backing)
         else {
             return Err(unsupported());
         };

@@ -9,8 +9,8 @@ use gpu_allocator::vulkan::{
     Allocation, AllocationCreateDesc, AllocationScheme, Allocator, AllocatorCreateDesc,
 };
 use gpu_allocator::{AllocationError, AllocationSizes, MemoryLocation};
-pub(crate) use handover::pass_ownership;
 use handover::Export;
+pub(crate) use handover::pass_ownership;
 use maar_plugin_core::{Error, Mapping, MemoryKind, Place, Result, rlimit};
 use parking_lot::Mutex;
 use std::ptr::NonNull;
@@ -123,10 +123,11 @@ impl Heaps {
             Err(Error::Unsupported(format!("the device has no memory type for {kind:?} memory")));
         for type_index in self.types_for(kind, bytes, requirements.memory_type_bits) {
             let origin = Origin { type_index, size: requirements.size };
-            outcome = within_file_limit(|| match kind != MemoryKind::Device && bytes <= LEASED_BYTES {
-                true => self.lease(type_index, requirements).map(Backing::Leased),
-                false => self.allocate_whole(kind, origin).map(Backing::Whole),
-            });
+            outcome =
+                within_file_limit(|| match kind != MemoryKind::Device && bytes <= LEASED_BYTES {
+                    true => self.lease(type_index, requirements).map(Backing::Leased),
+                    false => self.allocate_whole(kind, origin).map(Backing::Whole),
+                });
             if outcome.is_ok() {
                 break;
             }

@@ -487,23 +487,70 @@ CASE(buffers_copy_between_cuda_and_vulkan) {
 
 // Lifetimes and faults.
 
-CASE(a_swap_is_refused_while_a_buffer_lives_and_keeps_host_memory_fast) {
+static bool swaps() {
+    MaarError error;
+    return maar_swap(getenv("CUDA_PLUGIN"), &error) == MAAR_OK || !std::puts(error.message);
+}
+
+CASE(a_swap_keeps_addresses_and_keeps_host_memory_fast) {
     MaarError error;
     void *memory;
     EXPECT(maar_allocate_host_memory(1 << 20, &memory, &error) == MAAR_OK);
-    Words large(static_cast<int *>(memory), 1 << 18);
+    Words large(static_cast<int *>(memory), 1 << 18), even = filled(1), odd(words);
     for (int i = 0; i < 3; i++) {
         repeat(four_steps, 4);
-        const auto staging = counter("staging_bytes");
-        EXPECT(large.fill(i).copy_to_device(cuda()) == 0);
-        EXPECT(maar_swap(getenv("CUDA_PLUGIN"), &error) != MAAR_OK);
-        last_error = error.message;
-        EXPECT(said("native"));
+        EXPECT(large.fill(i).copy_to_device(cuda()) == 0 && one_step(even, odd) == 0);
+        const auto staging = counter("staging_bytes"), taken = counter("driver_allocations");
+        const auto compiled = counter("compilations");
+        EXPECT(swaps() && one_step(odd, even) == 0);
         std::memset(memory, 0xEE, 1 << 20), large.set_device_dirty();
-        EXPECT(holds(large, i) && counter("staging_bytes") == staging && large.device_free() == 0);
-        EXPECT(maar_swap(getenv("CUDA_PLUGIN"), &error) == MAAR_OK);
+        EXPECT(holds(large, i) && counter("staging_bytes") == staging);
+        EXPECT(counter("driver_allocations") == taken && counter("compilations") == compiled);
     }
-    EXPECT(counter("dispatches") == 3 * 48);
+    In in(primary_context());
+    EXPECT(peek(address(even)) == after(6, 1) && counter("dispatches") == 3 * 50);
+}
+
+CASE(a_swap_keeps_the_applications_context_stream_and_memory) {
+    Handle context;
+    CUDA(cuInit, 0);
+    CUDA(cuCtxCreate_v2, &context, 0, 0);
+    lend(context);
+    Words source = wrapping(device_memory()), target(words);
+    own_stream = new_stream();
+    for (int i = 0; i < 4; i++) {
+        fill_late(address(source), i, own_stream);
+        EXPECT(swaps() && four_steps(source, target) == 0);
+        EXPECT(peek(address(target), own_stream) == after(4, i));
+        if (i < 2) continue;
+        // A swap must not touch a stream that is gone.
+        const Handle next = new_stream();
+        CUDA(cuStreamDestroy_v2, own_stream);
+        own_stream = next;
+    }
+    EXPECT(swaps() && halide_cuda_detach_device_ptr(nullptr, source) == 0);
+    halide_device_release(nullptr, cuda());
+    EXPECT(counter("module_uses") == 0);
+}
+
+CASE(a_swap_during_a_capture_leaves_the_graph_its_kernels) {
+    Capture capture;
+    const int before = getenv("SIMULATED") ? driver("simulated_modules") : 0;
+    EXPECT(four_steps(capture.source, capture.target) == 0 && swaps());
+    EXPECT(capture.ends_well() && swaps() && capture.replays());
+    // The first build's module stays, and the last has that and its copy kernel.
+    EXPECT(!getenv("SIMULATED") || driver("simulated_modules") == before + 2);
+}
+
+CASE(simulated_move_to_another_device_is_refused_while_a_buffer_lives) {
+    setenv("SIMULATED_CORES", "8 4", 1);
+    Words source = filled(7);
+    MaarError error;
+    EXPECT(source.copy_to_device(cuda()) == 0 && maar_move_to_device("cuda", 1, &error) != MAAR_OK);
+    last_error = error.message;
+    EXPECT(said("since it is another device") && said("native"));
+    EXPECT(source.device_free() == 0 && maar_move_to_device("cuda", 1, &error) == MAAR_OK);
+    repeat(four_steps, 4);
 }
 
 CASE(memory_goes_back_on_request_and_work_goes_on_after_a_release) {

@@ -2,7 +2,7 @@
 //
 // It is as lazy as CUDA allows: work runs only when someone waits for it, so a missing dependency
 // gives wrong values. It aborts on a call that a real driver might crash on. It runs Maar's copy
-// kernel, and takes every other kernel for one of generate.py.
+// kernel and the host's add.ptx, and takes every other kernel for one of generate.py.
 //
 // SIMULATED_CORES lists its devices' core counts. SIMULATED_INIT is the result of cuInit. With
 // SIMULATED_IDLE, other kernels do nothing. With SIMULATED_PAGEABLE, kernels reach all host memory.
@@ -92,7 +92,7 @@ struct Driver {
     std::map<Address, size_t> memory;
     // Of device memory, by its start.
     std::map<Address, int> owners;
-    int fault = 0, objects = 0, last_registers = 0;
+    int fault = 0, objects = 0, modules = 0, last_registers = 0;
 } &driver = *new Driver;
 
 // A plain stack, since the plugin calls while a thread's destructors run.
@@ -187,6 +187,12 @@ Work work_of(const Node &node) {
             }
         };
     }
+    if (node.function->name == "add") {
+        return [words = get(0, (uint32_t *)0), amount = get(8, 0u)] {
+            CHECK(known(Address(words), 256));
+            for (int i = 0; i < 64; i++) words[i] += amount;
+        };
+    }
     if (node.function->name.find("_kernel_") != 0 || std::getenv("SIMULATED_IDLE")) return [] {};
     return [source = get(0, (uint32_t *)0), target = get(8, (uint32_t *)0)] {
         CHECK(known(Address(source), 4096) && known(Address(target), 4096));
@@ -200,6 +206,7 @@ extern "C" {
 
 // For the tests: what is alive, and the limit that the last module was compiled under.
 int simulated_objects() { return driver.objects + driver.memory.size(); }
+int simulated_modules() { return driver.modules; }
 int simulated_registers() { return driver.last_registers; }
 // Runs once, as the next module begins to load.
 static void (*before_load)();
@@ -334,9 +341,9 @@ int cuModuleLoadDataEx(Module **module, const char *text, unsigned count, int *o
         return std::snprintf(given[5], size_t(given[6]), "line 5; Parsing error near 'nonsense'"), 218;
     }
     *module = new Module{text, driver.last_registers = size_t(given[0]), {}};
-    return driver.objects++, 0;
+    return driver.objects++, driver.modules++, 0;
 }
-int cuModuleUnload(Module *module) { ENTER; return driver.objects--, delete module, 0; }
+int cuModuleUnload(Module *module) { ENTER; return driver.objects--, driver.modules--, delete module, 0; }
 int cuModuleGetFunction(Function **function, Module *module, const char *name) {
     ENTER;
     CHECK(module->text.find(name) != std::string::npos);

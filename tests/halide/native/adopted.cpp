@@ -52,6 +52,28 @@ CASE(work_is_submitted_inside_the_lock_and_before_the_pipeline_returns) {
     app = nullptr;
 }
 
+CASE(swaps_keep_the_device_and_a_wrapped_buffer_while_another_thread_launches) {
+    Application application;
+    app = &application;
+    MappedBuffer memory = create_buffer(app->physical_device, app->device, 19 * 13);
+    Image mapped((int *)memory.values, 19, 13), wrapped(nullptr, 19, 13), source = ramp();
+    EXPECT(halide_vulkan_wrap_vk_buffer(nullptr, wrapped, (uint64_t)memory.buffer) == 0);
+    std::atomic<int> swaps{0};
+    std::thread swapper([&] {
+        MaarError error;
+        for (; swaps < 5; swaps++) EXPECT(maar_swap("vulkan", &error) == MAAR_OK || !puts(error.message));
+    });
+    for (int after = 0; after < 2; after += swaps == 5) {
+        mapped.fill(-1);
+        EXPECT(scale(source, wrapped) == 0 && wrapped.device_sync() == 0 && is_scaled_ramp(mapped));
+    }
+    swapper.join();
+    EXPECT(counter("compilations") == 1 && halide_vulkan_detach_vk_buffer(nullptr, wrapped) == 0);
+    destroy_buffer(app->device, memory);
+    halide_device_release(nullptr, vulkan());
+    EXPECT(counter("module_uses") == 0);
+}
+
 CASE(a_pipeline_writes_into_a_crop_of_a_wrapped_buffer) {
     Application application;
     app = &application;

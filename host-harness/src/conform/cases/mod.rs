@@ -12,6 +12,7 @@ mod native;
 mod observing;
 mod ordering;
 mod programs;
+mod takeover;
 mod threads;
 
 use maar_host::abi::{MAAR_FOREVER, MAAR_FORMAT_PTX, MAAR_FORMAT_SPIRV, MaarBuffer, Region};
