@@ -13,7 +13,7 @@ pub(crate) mod watch;
 
 use crate::abi::{MAAR_INVALID_STATE, MAAR_TIMEOUT, MAAR_UNSUPPORTED};
 use crate::device::state::State;
-use crate::linux::fork::Hazard;
+use crate::fork::Hazard;
 use crate::raw::ModuleUse;
 use crate::scope::{Member, Members};
 use crate::{Error, Plugin, Result, Session, environment};

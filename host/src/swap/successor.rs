@@ -6,7 +6,7 @@ use crate::abi::*;
 use crate::device::Gate;
 use crate::device::buffers::{Placement, Sharing};
 use crate::device::state::{Marked, State};
-use crate::linux::pages::PagesByAddress;
+use crate::pages::PagesByAddress;
 use crate::raw::{ModuleUse, RawDevice};
 use crate::stats::Carried;
 use crate::{Buffer, Error, Result};
