@@ -49,13 +49,18 @@ fn main() {
 
     // Kernels don't run on the null plugin, so there would be nothing to check.
     if session.plugin().name() != "null" && swaps > 0 {
-        let (before, began) = (footprint(&device), Instant::now());
+        let at_rest = || {
+            let held = footprint(&device);
+            let free = device.properties().unwrap().number("free_memory_bytes");
+            format!("{held:?}, {} bytes free", free.unwrap_or_default())
+        };
+        let (before, began) = (at_rest(), Instant::now());
         let launches = swap_under_load(&session, &device, &builds, swaps, Duration::ZERO);
         println!(
             "\n{swaps} swaps under 4 threads: {launches} launches, all right, in {:.1?}",
             began.elapsed()
         );
-        println!("before: {before:?}\nafter:  {:?}", footprint(&device));
+        println!("before: {before}\nafter:  {}", at_rest());
     }
 }
 
@@ -178,6 +183,7 @@ impl Calls {
         let began = Instant::now();
         let result = call().unwrap();
         self.0[kind].push(began.elapsed());
+        if began.elapsed() > Duration::from_micros(1200) && std::env::var_os("DIAG").is_some() { eprintln!("SLOW kind {kind} {:?}", began.elapsed()); }
         result
     }
 
