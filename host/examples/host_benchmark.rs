@@ -11,7 +11,7 @@ mod common;
 
 use common::*;
 use maar_host::abi::*;
-use maar_host::{Buffer, Device, Kernel, Session};
+use maar_host::{Buffer, Device, Kernel, Launch, Session};
 use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -42,9 +42,12 @@ fn main() {
     println!(
         "\nSwaps on {name}. Times are ms; the first two give the median and worst of {TIMED_SWAPS}"
     );
-    println!("live MiB   delay in a swap   delay without one   whole swap   usual read");
+    println!("live MiB   flooded   delay in a swap   delay without one   whole swap   usual read");
     for mib in sizes {
-        delays(&session, &device, &builds, mib);
+        delays(&session, &device, &builds, mib, false);
+        if mib > 0 {
+            delays(&session, &device, &builds, mib, true);
+        }
     }
 
     // Kernels don't run on the null plugin, so there would be nothing to check.
@@ -183,7 +186,6 @@ impl Calls {
         let began = Instant::now();
         let result = call().unwrap();
         self.0[kind].push(began.elapsed());
-        if began.elapsed() > Duration::from_micros(1200) && std::env::var_os("DIAG").is_some() { eprintln!("SLOW kind {kind} {:?}", began.elapsed()); }
         result
     }
 
@@ -228,27 +230,48 @@ impl Calls {
     }
 }
 
+/// Runs `work` while another thread launches large kernels on the buffers, and never waits.
+fn under_flood<T>(device: &Device, buffers: &[Buffer], work: impl FnOnce() -> T) -> T {
+    let (done, kernel) = (AtomicBool::new(false), add_kernel(device));
+    let large = Launch { workgroup: [64, 1, 1], scalars: &[0; 4], ..Launch::new(kernel, [1; 3]) };
+    std::thread::scope(|threads| {
+        threads.spawn(|| {
+            for &buffer in buffers.iter().cycle().take_while(|_| !done.load(Relaxed)) {
+                let groups = (buffer.payload().unwrap().1 / 256).min(65535) as u32;
+                let (bindings, grid) = ([buffer.into()], [groups, 1, 1]);
+                device.run(&Launch { bindings: &bindings, grid, ..large }).unwrap();
+            }
+        });
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+        done.store(true, Relaxed);
+        outcome.unwrap()
+    })
+}
+
 /// Each swap is followed by as long a time without one, which shows what the machine itself adds.
-fn delays(session: &Session, device: &Device, builds: &[PathBuf; 2], mib: usize) {
+/// The timed thread uses all the buffers, unless a flood does.
+fn delays(session: &Session, device: &Device, builds: &[PathBuf; 2], mib: usize, flooded: bool) {
     let contents = |index: usize| pattern(index, (mib - index * BUFFER_MIB).min(BUFFER_MIB) << 20);
     let buffers: Vec<_> =
         (0..mib.div_ceil(BUFFER_MIB)).map(|index| upload(device, &contents(index))).collect();
     let kernel = add_kernel(device);
-    let usual = Calls::beside(device, kernel, &buffers, || ()).medians();
+    let (flood, own) = buffers.split_at(if flooded { buffers.len() } else { 0 });
 
     let (mut swapping, mut resting, mut whole) = (vec![], vec![], vec![]);
-    for round in 1..=TIMED_SWAPS {
-        let mut took = Duration::ZERO;
-        let calls = Calls::beside(device, kernel, &buffers, || {
-            let began = Instant::now();
-            session.swap(&builds[round % 2]).unwrap();
-            took = began.elapsed();
-        });
-        swapping.push(calls.delay(&usual));
-        whole.push(took);
-        let calls = Calls::beside(device, kernel, &buffers, || std::thread::sleep(took));
-        resting.push(calls.delay(&usual));
-    }
+    let usual = under_flood(device, flood, || {
+        let rest = |time| Calls::beside(device, kernel, own, || std::thread::sleep(time));
+        let usual = rest(5 * AFTERMATH).medians();
+        for round in 1..=TIMED_SWAPS {
+            let calls = Calls::beside(device, kernel, own, || {
+                let began = Instant::now();
+                session.swap(&builds[round % 2]).unwrap();
+                whole.push(began.elapsed());
+            });
+            swapping.push(calls.delay(&usual));
+            resting.push(rest(whole[round - 1]).delay(&usual));
+        }
+        usual
+    });
     for (index, buffer) in buffers.into_iter().enumerate() {
         let expected = contents(index);
         assert!(download(device, buffer, expected.len()) == expected, "buffer {index} changed");
@@ -260,5 +283,6 @@ fn delays(session: &Session, device: &Device, builds: &[PathBuf; 2], mib: usize)
         format!("{:.2} {:6.2}", ms(median(times)), ms(worst))
     });
     let (whole, usual) = (ms(median(whole)), ms(usual[4]));
-    println!("{mib:8} {swapping:>17} {resting:>19} {whole:12.1} {usual:12.3}");
+    let flooded = if flooded { "yes" } else { "no" };
+    println!("{mib:8} {flooded:>9} {swapping:>17} {resting:>19} {whole:12.1} {usual:12.3}");
 }

@@ -219,7 +219,8 @@ pub struct MaarTakeoverExtension {
         ) -> MaarStatus,
     >,
     /// Completes all work, and passes the inventory to `receive` unless that is null. It changes
-    /// nothing. Work that would have to go to an adopted `VkQueue` is `MAAR_TIMEOUT`: flush first.
+    /// nothing, but may keep later calls from running far ahead, for a while: so call it once
+    /// with null before calls stop. Work that would have to go to an adopted `VkQueue` is `MAAR_TIMEOUT`: flush first.
     pub lend: Option<
         unsafe extern "C" fn(
             device: MaarDevice,

@@ -118,7 +118,7 @@ impl Session {
             successor.prepare(&member.gate, &host_memory)?;
         }
         for (member, _) in opened.iter().filter(|(_, successor)| successor.is_in_place()) {
-            // This leaves the pause only what comes meanwhile. A failure comes again there.
+            // This leaves the pause little to wait for. A failure comes again there.
             _ = member.gate.read().as_ref().map(|old| old.raw.settle());
         }
         Ok(opened.into_iter().map(|(member, successor)| (member.id, successor)).collect())

@@ -34,7 +34,7 @@ use crate::submitter::Submitter;
 use crate::sync::{Mutex, MutexGuard, RwLock, lock_eagerly};
 use crate::{Backend, Command, Description, Error, Faults, QueueKind, Resources, Result, Settings};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const IDLE_MS: u64 = 10_000;
 
@@ -77,6 +77,8 @@ struct State<B: Backend> {
     queue_was_set: bool,
     /// It has joined another build's device, and has yet to take that one's buffers.
     may_take: bool,
+    /// When the schedule's allowance ends, in case the swap has failed.
+    allowance_end: Option<Instant>,
     /// What calls give once the device is lost.
     loss: Option<Error>,
 }
@@ -123,6 +125,7 @@ impl<B: Backend> Device<B> {
             exported_queue: false,
             queue_was_set: false,
             may_take: false,
+            allowance_end: None,
             loss: None,
         });
         let spin = if deterministic { Duration::ZERO } else { spin };

@@ -1,6 +1,6 @@
 //! The calls of the extension by which another build's device takes this one's place.
 
-use super::Device;
+use super::{Device, Locked};
 use crate::abi::*;
 use crate::command::Cause;
 use crate::kernels::Shape;
@@ -8,6 +8,12 @@ use crate::memory::Inventory;
 use crate::schedule::Goal;
 use crate::{Backend, Bound, Error, Geometry, MemoryId, MemoryKind, Place, Queue, Result};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// The nanoseconds of work that a swap's pause is to find.
+const LEAST_BACKLOG: f64 = 500e3;
+/// Callers are held to that for this long, since nothing tells a giver that a swap has failed.
+const RESTRAINT: Duration = Duration::from_secs(1);
 
 impl<B: Backend> Device<B> {
     pub(crate) fn lend_device(&self) -> Result<(MaarNativeDevice, MaarLentDevice)> {
@@ -72,6 +78,7 @@ impl<B: Backend> Device<B> {
         if self.adopted && !self.description().ordered && has_unsent() {
             return Err(Error::Timeout);
         }
+        let state = self.wind_down(state)?;
         let all = Goal::Level(state.schedule.top());
         let (state, ticket) = self.send(state, all, true, Cause::Flush, None)?;
         let state = self.wait_for(state, ticket, None)?;
@@ -95,6 +102,25 @@ impl<B: Backend> Device<B> {
             })
         });
         Ok(())
+    }
+
+    /// Shortens the backlog while calls go on. Those that are far ahead get half the device's time,
+    /// so none waits for more than a few batches.
+    fn wind_down<'a>(&'a self, mut state: Locked<'a, B>) -> Result<Locked<'a, B>> {
+        let (start, Some(first)) = (Instant::now(), state.schedule.backlog()) else {
+            return Ok(state);
+        };
+        loop {
+            let allowance = first - start.elapsed().as_nanos() as f64 / 2.0;
+            let is_short = allowance.min(state.schedule.backlog().unwrap_or(0.0)) <= LEAST_BACKLOG;
+            state.schedule.allowance = Some(if is_short { LEAST_BACKLOG } else { allowance });
+            state.allowance_end = Some(Instant::now() + RESTRAINT);
+            if is_short {
+                return Ok(state);
+            }
+            self.shorten_backlog(state)?;
+            state = self.lock()?;
+        }
     }
 
     /// # Safety

@@ -100,6 +100,9 @@ impl<B: Backend> Device<B> {
 
     /// Lets one batch end.
     pub(super) fn shorten_backlog(&self, mut state: Locked<B>) -> Result<()> {
+        if state.allowance_end.take_if(|end| *end <= Instant::now()).is_some() {
+            state.schedule.allowance = None;
+        }
         let before = state.schedule.retired();
         self.poll(&mut state);
         if state.schedule.retired() != before {

@@ -28,6 +28,8 @@ const BACKLOG_TIME: f64 = 250e6;
 /// Short commands get in for longer, so that a thread of bulk work can't keep them out.
 const SHORT_BACKLOG_TIME: f64 = 400e6;
 const SHORT_TIME: f64 = 200e3;
+/// How far short commands may go beyond an allowance.
+const SHORT_EXCESS: f64 = 500e3;
 /// A kernel's launches beyond these wait until its time is known.
 const MOST_UNKNOWN_LAUNCHES: u32 = 3;
 
@@ -114,6 +116,8 @@ pub(crate) struct Schedule {
     recorded: u64,
     /// Whether each command is timed.
     pub(crate) timing: bool,
+    /// A tighter bound on the backlog, while a swap is near.
+    pub(crate) allowance: Option<f64>,
     // Scratch space for planning.
     picked: Vec<usize>,
     needed: hazards::Hazards,
@@ -135,6 +139,7 @@ impl Schedule {
             settled: 0,
             recorded: 0,
             timing: false,
+            allowance: None,
             picked: Vec::new(),
             needed: Default::default(),
             alone: Batch::default(),
@@ -201,6 +206,11 @@ impl Schedule {
         self.estimates.measures = false;
     }
 
+    /// The time of all that is outstanding, if times are measured.
+    pub(crate) fn backlog(&self) -> Option<f64> {
+        self.estimates.measures.then(|| self.estimates.window_time() + self.flights.time)
+    }
+
     /// Holds back a caller that is far ahead of the device.
     #[inline]
     pub(crate) fn admit(&self, work: Work) -> Attempt<()> {
@@ -211,6 +221,9 @@ impl Schedule {
         let far_ahead = self.window.len() >= MOST_RECORDED
             || self.flights.all.len() > self.most_in_flight()
             || backlog > BACKLOG_TIME && backlog > limit() && estimates.measures
+            || self.allowance.is_some_and(|most| {
+                backlog > most + if estimates.time(work) < SHORT_TIME { SHORT_EXCESS } else { 0.0 }
+            })
             || estimates.unknown_launches(work) >= MOST_UNKNOWN_LAUNCHES;
         if far_ahead && self.completed() < self.top() { Err(Delay::Backlog) } else { Ok(()) }
     }

@@ -244,6 +244,21 @@ fn batches_and_the_backlog_are_bounded_by_measured_time() {
 }
 
 #[test]
+fn an_allowance_bounds_the_backlog_and_still_lets_each_launch_in() {
+    for pipeline in 0..4 {
+        let mut rig = Rig::new();
+        rig.launch(pipeline, 0, 0, false);
+        rig.sync();
+        rig.schedule().allowance = Some(500e3);
+        for _ in 0..2000 {
+            rig.launch(pipeline, 0, 0, false);
+            let most = 1e6 + 2.0 * TIMES[pipeline as usize] as f64;
+            assert!(rig.schedule().backlog().unwrap() <= most);
+        }
+    }
+}
+
+#[test]
 fn a_short_request_waits_for_two_kernels_of_bulk_work_at_most() {
     let mut rig = Rig::new();
     for round in 0..5 {
