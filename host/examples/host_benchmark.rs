@@ -14,7 +14,7 @@ use maar_host::abi::*;
 use maar_host::{Buffer, Device, Kernel, Launch, Session};
 use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 const ROUNDS: usize = 41;
@@ -42,12 +42,16 @@ fn main() {
     println!(
         "\nSwaps on {name}. Times are ms; the first two give the median and worst of {TIMED_SWAPS}"
     );
-    println!("live MiB   flooded   delay in a swap   delay without one   whole swap   usual read");
+    println!(
+        "live MiB   flooded   delay in a swap   delay without one   whole swap   usual read   worst call"
+    );
     for mib in sizes {
-        delays(&session, &device, &builds, mib, false);
-        if mib > 0 {
-            delays(&session, &device, &builds, mib, true);
-        }
+        with_live_bytes(&device, mib, |buffers| {
+            for flooded in [false, true].into_iter().take(1 + buffers.len()) {
+                print!("{mib:8} {:>9} ", if flooded { "yes" } else { "no" });
+                delays(&session, &device, &builds, buffers, flooded);
+            }
+        });
     }
 
     // Kernels don't run on the null plugin, so there would be nothing to check.
@@ -177,9 +181,14 @@ impl Direct {
     }
 }
 
-/// The times of a thread's calls, by kind: launches, uploads, allocations, frees and reads.
+const KINDS: [&str; 6] = ["launch", "upload", "allocate", "free", "read", "flood's launch"];
+
+/// The longest launch of the flood since this was last cleared, in nanoseconds.
+static LONGEST_IN_FLOOD: AtomicU64 = AtomicU64::new(0);
+
+/// The times of calls, by their kinds. Of the flood's it has only the longest.
 #[derive(Default)]
-struct Calls([Vec<Duration>; 5]);
+struct Calls([Vec<Duration>; 6]);
 
 impl Calls {
     fn time<T>(&mut self, kind: usize, call: impl FnOnce() -> maar_host::Result<T>) -> T {
@@ -194,6 +203,7 @@ impl Calls {
     fn beside(device: &Device, kernel: Kernel, buffers: &[Buffer], work: impl FnOnce()) -> Self {
         let (mut calls, done) = (Self::default(), AtomicBool::new(false));
         let region = Region::contiguous(0, 0, 256);
+        LONGEST_IN_FLOOD.store(0, Relaxed);
         std::thread::scope(|threads| {
             threads.spawn(|| {
                 while !done.load(Relaxed) {
@@ -214,19 +224,36 @@ impl Calls {
             done.store(true, Relaxed);
             outcome.unwrap();
         });
+        calls.0[5].push(Duration::from_nanos(LONGEST_IN_FLOOD.load(Relaxed)));
         calls
     }
 
-    fn medians(&self) -> [Duration; 5] {
+    fn medians(&self) -> [Duration; 6] {
         self.0.each_ref().map(|times| median(times.clone()))
     }
 
-    /// The most by which a call took longer than is usual for its kind.
-    fn delay(&self, usual: &[Duration; 5]) -> Duration {
-        let beyond = |(times, usual): (&Vec<Duration>, &Duration)| {
-            times.iter().max().map(|longest| longest.saturating_sub(*usual))
+    /// The most by which a call took longer than is usual for its kind, and that kind.
+    fn delay(&self, usual: &[Duration; 6]) -> (Duration, &'static str) {
+        let beyond = |kind: usize| {
+            Some((self.0[kind].iter().max()?.saturating_sub(usual[kind]), KINDS[kind]))
         };
-        self.0.iter().zip(usual).filter_map(beyond).max().unwrap_or_default()
+        (0..KINDS.len()).filter_map(beyond).max().unwrap_or_default()
+    }
+}
+
+/// Runs `work` on buffers of that size in all, and checks their every byte afterwards.
+fn with_live_bytes(device: &Device, mib: usize, work: impl FnOnce(&[Buffer])) {
+    let (source, mut found) = (pattern(0, (BUFFER_MIB + 1) << 20), vec![0; BUFFER_MIB << 20]);
+    let contents =
+        |index: usize| &source[index..][..(mib - index * BUFFER_MIB).min(BUFFER_MIB) << 20];
+    let buffers: Vec<_> =
+        (0..mib.div_ceil(BUFFER_MIB)).map(|index| upload(device, contents(index))).collect();
+    work(&buffers);
+    for (index, buffer) in buffers.into_iter().enumerate() {
+        let bytes = contents(index).len();
+        device.read(buffer, &mut found, &Region::contiguous(0, 0, bytes as u64)).unwrap();
+        assert!(found[..bytes] == *contents(index), "buffer {index} changed");
+        device.free(buffer).unwrap();
     }
 }
 
@@ -239,7 +266,9 @@ fn under_flood<T>(device: &Device, buffers: &[Buffer], work: impl FnOnce() -> T)
             for &buffer in buffers.iter().cycle().take_while(|_| !done.load(Relaxed)) {
                 let groups = (buffer.payload().unwrap().1 / 256).min(65535) as u32;
                 let (bindings, grid) = ([buffer.into()], [groups, 1, 1]);
+                let began = Instant::now();
                 device.run(&Launch { bindings: &bindings, grid, ..large }).unwrap();
+                LONGEST_IN_FLOOD.fetch_max(began.elapsed().as_nanos() as u64, Relaxed);
             }
         });
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
@@ -250,16 +279,20 @@ fn under_flood<T>(device: &Device, buffers: &[Buffer], work: impl FnOnce() -> T)
 
 /// Each swap is followed by as long a time without one, which shows what the machine itself adds.
 /// The timed thread uses all the buffers, unless a flood does.
-fn delays(session: &Session, device: &Device, builds: &[PathBuf; 2], mib: usize, flooded: bool) {
-    let contents = |index: usize| pattern(index, (mib - index * BUFFER_MIB).min(BUFFER_MIB) << 20);
-    let buffers: Vec<_> =
-        (0..mib.div_ceil(BUFFER_MIB)).map(|index| upload(device, &contents(index))).collect();
+fn delays(
+    session: &Session,
+    device: &Device,
+    builds: &[PathBuf; 2],
+    buffers: &[Buffer],
+    flooded: bool,
+) {
     let kernel = add_kernel(device);
     let (flood, own) = buffers.split_at(if flooded { buffers.len() } else { 0 });
 
     let (mut swapping, mut resting, mut whole) = (vec![], vec![], vec![]);
     let usual = under_flood(device, flood, || {
         let rest = |time| Calls::beside(device, kernel, own, || std::thread::sleep(time));
+        rest(AFTERMATH);
         let usual = rest(5 * AFTERMATH).medians();
         for round in 1..=TIMED_SWAPS {
             let calls = Calls::beside(device, kernel, own, || {
@@ -272,17 +305,11 @@ fn delays(session: &Session, device: &Device, builds: &[PathBuf; 2], mib: usize,
         }
         usual
     });
-    for (index, buffer) in buffers.into_iter().enumerate() {
-        let expected = contents(index);
-        assert!(download(device, buffer, expected.len()) == expected, "buffer {index} changed");
-        device.free(buffer).unwrap();
-    }
     let ms = |time: Duration| time.as_secs_f64() * 1e3;
-    let [swapping, resting] = [swapping, resting].map(|times| {
-        let worst = times.iter().copied().max().unwrap_or_default();
-        format!("{:.2} {:6.2}", ms(median(times)), ms(worst))
-    });
+    let worst = |delays: &[(Duration, &'static str)]| delays.iter().copied().max().unwrap();
+    let kind = worst(&swapping).1;
+    let [swapping, resting] = [swapping, resting]
+        .map(|all| format!("{:.2} {:6.2}", ms(median(all.clone()).0), ms(worst(&all).0)));
     let (whole, usual) = (ms(median(whole)), ms(usual[4]));
-    let flooded = if flooded { "yes" } else { "no" };
-    println!("{mib:8} {flooded:>9} {swapping:>17} {resting:>19} {whole:12.1} {usual:12.3}");
+    println!("{swapping:>17} {resting:>19} {whole:12.1} {usual:12.3}   {kind}");
 }

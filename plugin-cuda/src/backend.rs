@@ -20,6 +20,7 @@ const DEFAULT_REGISTERS: u64 = 64;
 const MOST_REGISTERS: u64 = 255;
 /// A context has no options, so this only names the form of [`Memory::lend`].
 const TERMS: &CStr = c"plugin cuda 1";
+const TERMS_WITH_COPY_KERNEL: &CStr = c"plugin cuda 1\ncopy kernel";
 
 pub(crate) struct CudaDriver(&'static Cuda);
 
@@ -58,13 +59,16 @@ impl Driver for CudaDriver {
 
     unsafe fn join(loan: &Loan, settings: &Settings, faults: Arc<Faults>) -> Result<CudaDevice> {
         loan.terms.require(&Terms::from_iter([TERMS.to_string_lossy()]))?;
-        if loan.is_adopted() {
+        let device = if loan.is_adopted() {
             // SAFETY: the application's promise to the giver.
-            return unsafe { Self::adopt(&loan.native, settings, faults) };
-        }
-        // The driver counts the holders of a primary context itself.
-        let context = Context::primary(Cuda::load()?, loan.native.physical_device as _, faults)?;
-        CudaDevice::new(context, 0, settings)
+            unsafe { Self::adopt(&loan.native, settings, faults) }?
+        } else {
+            // The driver counts the holders of a primary context itself.
+            let ordinal = loan.native.physical_device as _;
+            CudaDevice::new(Context::primary(Cuda::load()?, ordinal, faults)?, 0, settings)?
+        };
+        device.context.needs_copy_kernel.store(loan.terms.has("copy kernel"), Relaxed);
+        Ok(device)
     }
 }
 
@@ -238,7 +242,9 @@ impl Backend for CudaDevice {
     }
 
     fn lend_device(&self) -> Result<MaarLentDevice> {
-        Ok(MaarLentDevice { terms: TERMS.as_ptr(), ..Default::default() })
+        let needs_copy_kernel = self.context.needs_copy_kernel.load(Relaxed);
+        let terms = if needs_copy_kernel { TERMS_WITH_COPY_KERNEL } else { TERMS };
+        Ok(MaarLentDevice { terms: terms.as_ptr(), ..Default::default() })
     }
 
     fn lend_queue(&self) -> Result<u64> {

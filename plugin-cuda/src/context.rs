@@ -32,6 +32,8 @@ pub(crate) struct Context {
     pub(crate) was_captured: AtomicBool,
     /// Whether another build has been offered this device's place.
     pub(crate) was_lent: AtomicBool,
+    /// Whether this device, or one whose place it took, has needed the copy kernel.
+    pub(crate) needs_copy_kernel: AtomicBool,
 }
 
 impl Context {
@@ -42,8 +44,8 @@ impl Context {
         device: c_int,
         retained: bool,
     ) -> Self {
-        let (was_captured, was_lent) = Default::default();
-        Self { cuda, faults, handle, device, retained, was_captured, was_lent }
+        let (was_captured, was_lent, needs_copy_kernel) = Default::default();
+        Self { cuda, faults, handle, device, retained, was_captured, was_lent, needs_copy_kernel }
     }
 
     /// The context that the CUDA runtime uses, and with it PyTorch and CuPy.

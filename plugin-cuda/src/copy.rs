@@ -7,6 +7,7 @@ use crate::program::{Kernel, Module};
 use maar_plugin_core::Result;
 use maar_plugin_core::abi::Region;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// What one launch of the kernel moves at most. Each dimension at least doubles the bytes, so they
 /// all fit its list, along with the row and one that was cut to an extent of 1.
@@ -100,6 +101,7 @@ impl Copies {
 
 #[cold]
 fn compile(context: &Arc<Context>) -> Result<Kernel> {
+    context.needs_copy_kernel.store(true, Relaxed);
     let program = Arc::new(maar_kernels::ptx::Program::new(include_str!("copy.ptx")));
     Kernel::new(&Arc::new(Module::load(context, program, 32)?), "maar_copy")
 }

@@ -12,6 +12,7 @@ use maar_plugin_core::abi::Region;
 use maar_plugin_core::*;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub(crate) struct CudaQueue {
     progress: Arc<CudaProgress>,
@@ -100,7 +101,11 @@ impl Queue<CudaDevice> for CudaQueue {
     }
 
     fn prepare(&mut self) -> Result<()> {
-        self.tools.copies.kernel().map(drop)
+        // PTX that the driver's cache lacks holds up other threads' launches while it is compiled.
+        if self.progress.context.needs_copy_kernel.load(Relaxed) {
+            self.tools.copies.kernel()?;
+        }
+        Ok(())
     }
 
     fn trim(&mut self, _: Ticket) {

@@ -5,13 +5,15 @@ use crate::abi::*;
 use crate::command::Cause;
 use crate::kernels::Shape;
 use crate::memory::Inventory;
-use crate::schedule::Goal;
+use crate::schedule::{Allowance, Goal};
 use crate::{Backend, Bound, Error, Geometry, MemoryId, MemoryKind, Place, Queue, Result};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// The nanoseconds of work that a swap's pause is to find.
 const LEAST_BACKLOG: f64 = 500e3;
+/// A bound on its batches too, since their times are only estimates.
+const LEAST_BATCHES: usize = 2;
 /// Callers are held to that for this long, since nothing tells a giver that a swap has failed.
 const RESTRAINT: Duration = Duration::from_secs(1);
 
@@ -107,13 +109,17 @@ impl<B: Backend> Device<B> {
     /// Shortens the backlog while calls go on. Those that are far ahead get half the device's time,
     /// so none waits for more than a few batches.
     fn wind_down<'a>(&'a self, mut state: Locked<'a, B>) -> Result<Locked<'a, B>> {
-        let (start, Some(first)) = (Instant::now(), state.schedule.backlog()) else {
+        let (start, Some((first, commands))) = (Instant::now(), state.schedule.backlog()) else {
             return Ok(state);
         };
+        let least_held = first / commands.max(1) as f64 / 2.0;
         loop {
-            let allowance = first - start.elapsed().as_nanos() as f64 / 2.0;
-            let is_short = allowance.min(state.schedule.backlog().unwrap_or(0.0)) <= LEAST_BACKLOG;
-            state.schedule.allowance = Some(if is_short { LEAST_BACKLOG } else { allowance });
+            let time = first - start.elapsed().as_nanos() as f64 / 2.0;
+            let left = state.schedule.backlog().map_or(0.0, |backlog| backlog.0);
+            let is_short = time.min(left) <= LEAST_BACKLOG;
+            let (time, batches) =
+                if is_short { (LEAST_BACKLOG, LEAST_BATCHES) } else { (time, usize::MAX) };
+            state.schedule.allowance = Some(Allowance { time, batches, least_held });
             state.allowance_end = Some(Instant::now() + RESTRAINT);
             if is_short {
                 return Ok(state);

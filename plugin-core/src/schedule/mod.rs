@@ -28,8 +28,6 @@ const BACKLOG_TIME: f64 = 250e6;
 /// Short commands get in for longer, so that a thread of bulk work can't keep them out.
 const SHORT_BACKLOG_TIME: f64 = 400e6;
 const SHORT_TIME: f64 = 200e3;
-/// How far short commands may go beyond an allowance.
-const SHORT_EXCESS: f64 = 500e3;
 /// A kernel's launches beyond these wait until its time is known.
 const MOST_UNKNOWN_LAUNCHES: u32 = 3;
 
@@ -50,6 +48,15 @@ pub(crate) struct Mode {
     pub(crate) paced: bool,
     /// The ends of batches tell their times.
     pub(crate) measures: bool,
+}
+
+/// Tighter bounds on what is outstanding, while a swap is near.
+#[derive(Clone, Copy)]
+pub(crate) struct Allowance {
+    pub(crate) time: f64,
+    pub(crate) batches: usize,
+    /// Commands that take less are not what made the backlog, and get in as ever.
+    pub(crate) least_held: f64,
 }
 
 /// What a new command depends on.
@@ -116,8 +123,7 @@ pub(crate) struct Schedule {
     recorded: u64,
     /// Whether each command is timed.
     pub(crate) timing: bool,
-    /// A tighter bound on the backlog, while a swap is near.
-    pub(crate) allowance: Option<f64>,
+    pub(crate) allowance: Option<Allowance>,
     // Scratch space for planning.
     picked: Vec<usize>,
     needed: hazards::Hazards,
@@ -206,9 +212,11 @@ impl Schedule {
         self.estimates.measures = false;
     }
 
-    /// The time of all that is outstanding, if times are measured.
-    pub(crate) fn backlog(&self) -> Option<f64> {
-        self.estimates.measures.then(|| self.estimates.window_time() + self.flights.time)
+    /// The time of all that is outstanding, and its number of commands, if times are measured.
+    pub(crate) fn backlog(&self) -> Option<(f64, usize)> {
+        let sent: usize = self.flights.all.iter().map(|flight| flight.batch.commands.len()).sum();
+        let time = self.estimates.window_time() + self.flights.time;
+        self.estimates.measures.then(|| (time, self.window.len() + sent))
     }
 
     /// Holds back a caller that is far ahead of the device.
@@ -222,7 +230,8 @@ impl Schedule {
             || self.flights.all.len() > self.most_in_flight()
             || backlog > BACKLOG_TIME && backlog > limit() && estimates.measures
             || self.allowance.is_some_and(|most| {
-                backlog > most + if estimates.time(work) < SHORT_TIME { SHORT_EXCESS } else { 0.0 }
+                (backlog > most.time || self.flights.all.len() > most.batches)
+                    && estimates.time(work) >= most.least_held
             })
             || estimates.unknown_launches(work) >= MOST_UNKNOWN_LAUNCHES;
         if far_ahead && self.completed() < self.top() { Err(Delay::Backlog) } else { Ok(()) }

@@ -244,16 +244,19 @@ fn batches_and_the_backlog_are_bounded_by_measured_time() {
 }
 
 #[test]
-fn an_allowance_bounds_the_backlog_and_still_lets_each_launch_in() {
-    for pipeline in 0..4 {
-        let mut rig = Rig::new();
-        rig.launch(pipeline, 0, 0, false);
-        rig.sync();
-        rig.schedule().allowance = Some(500e3);
-        for _ in 0..2000 {
+fn an_allowance_holds_back_long_launches_alone() {
+    for pipeline in 1..4 {
+        let (mut rig, time) = (Rig::new(), TIMES[pipeline as usize] as f64);
+        for each in [TINY, pipeline] {
+            rig.launch(each, 0, 0, false);
+            rig.sync();
+        }
+        let allowance = Allowance { time: 500e3, batches: 2, least_held: time / 2.0 };
+        rig.schedule().allowance = Some(allowance);
+        for _ in 0..50 {
             rig.launch(pipeline, 0, 0, false);
-            let most = 1e6 + 2.0 * TIMES[pipeline as usize] as f64;
-            assert!(rig.schedule().backlog().unwrap() <= most);
+            assert!(rig.schedule().backlog().unwrap().0 <= allowance.time + 1.5 * time);
+            assert!(time > SHORT_BACKLOG_TIME / 2.0 || rig.schedule().admit(Work::SMALL).is_ok());
         }
     }
 }

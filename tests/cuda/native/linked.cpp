@@ -538,8 +538,8 @@ CASE(a_swap_during_a_capture_leaves_the_graph_its_kernels) {
     const int before = getenv("SIMULATED") ? driver("simulated_modules") : 0;
     EXPECT(four_steps(capture.source, capture.target) == 0 && swaps());
     EXPECT(capture.ends_well() && swaps() && capture.replays());
-    // The first build's module stays, and the last has that and its copy kernel.
-    EXPECT(!getenv("SIMULATED") || driver("simulated_modules") == before + 2);
+    // The first build's module stays, beside the last one's.
+    EXPECT(!getenv("SIMULATED") || driver("simulated_modules") == before + 1);
 }
 
 CASE(simulated_move_to_another_device_is_refused_while_a_buffer_lives) {
