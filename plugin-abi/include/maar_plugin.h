@@ -809,7 +809,8 @@ typedef struct MaarTakeoverExtension {
                         const struct MaarLaunchShape *shape,
                         struct MaarError *error);
   // Completes all work, and passes the inventory to `receive` unless that is null. It changes
-  // nothing. Work that would have to go to an adopted `VkQueue` is `MAAR_TIMEOUT`: flush first.
+  // nothing, but may keep later calls from running far ahead, for a while: so call it once
+  // with null before calls stop. Work that would have to go to an adopted `VkQueue` is `MAAR_TIMEOUT`: flush first.
   MaarStatus (*lend)(MaarDevice device,
                      MaarInventoryReceiver receive,
                      void *context,

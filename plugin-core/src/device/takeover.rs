@@ -5,17 +5,15 @@ use crate::abi::*;
 use crate::command::Cause;
 use crate::kernels::Shape;
 use crate::memory::Inventory;
-use crate::schedule::{Allowance, Goal};
+use crate::schedule::Goal;
 use crate::{Backend, Bound, Error, Geometry, MemoryId, MemoryKind, Place, Queue, Result};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// The nanoseconds of work that a swap's pause is to find.
-const LEAST_BACKLOG: f64 = 500e3;
-/// A bound on its batches too, since their times are only estimates.
-const LEAST_BATCHES: usize = 2;
-/// Callers are held to that for this long, since nothing tells a giver that a swap has failed.
+/// Callers are restrained for this long, since nothing tells a giver that a swap has failed.
 const RESTRAINT: Duration = Duration::from_secs(1);
+/// Work that completes in this time is little enough for a swap's pause.
+const SHORT_WAIT: Duration = Duration::from_millis(1);
 
 impl<B: Backend> Device<B> {
     pub(crate) fn lend_device(&self) -> Result<(MaarNativeDevice, MaarLentDevice)> {
@@ -74,16 +72,7 @@ impl<B: Backend> Device<B> {
     }
 
     pub(crate) fn lend(&self, receive: Option<impl FnOnce(&MaarInventory)>) -> Result<()> {
-        let state = self.lock()?;
-        // The caller doesn't hold the application's lock, as those who flush do.
-        let has_unsent = || state.schedule.has_work() || self.queue.turn().unsent.is_some();
-        if self.adopted && !self.description().ordered && has_unsent() {
-            return Err(Error::Timeout);
-        }
-        let state = self.wind_down(state)?;
-        let all = Goal::Level(state.schedule.top());
-        let (state, ticket) = self.send(state, all, true, Cause::Flush, None)?;
-        let state = self.wait_for(state, ticket, None)?;
+        let state = self.wind_down()?;
         let Some(receive) = receive else { return Ok(()) };
         if state.schedule.has_work() || !state.schedule.in_flight().is_empty() {
             return Err(Error::InvalidState("another call came while the device was lending"));
@@ -106,26 +95,28 @@ impl<B: Backend> Device<B> {
         Ok(())
     }
 
-    /// Shortens the backlog while calls go on. Those that are far ahead get half the device's time,
-    /// so none waits for more than a few batches.
-    fn wind_down<'a>(&'a self, mut state: Locked<'a, B>) -> Result<Locked<'a, B>> {
-        let (start, Some((first, commands))) = (Instant::now(), state.schedule.backlog()) else {
-            return Ok(state);
-        };
-        let least_held = first / commands.max(1) as f64 / 2.0;
+    /// Shortens the backlog while calls go on, for as long as that gets anywhere.
+    fn wind_down(&self) -> Result<Locked<'_, B>> {
+        let (mut state, mut last) = (self.lock()?, Duration::MAX);
         loop {
-            let time = first - start.elapsed().as_nanos() as f64 / 2.0;
-            let left = state.schedule.backlog().map_or(0.0, |backlog| backlog.0);
-            let is_short = time.min(left) <= LEAST_BACKLOG;
-            let (time, batches) =
-                if is_short { (LEAST_BACKLOG, LEAST_BATCHES) } else { (time, usize::MAX) };
-            state.schedule.allowance = Some(Allowance { time, batches, least_held });
-            state.allowance_end = Some(Instant::now() + RESTRAINT);
-            if is_short {
+            // The caller doesn't hold the application's lock, as those who flush do.
+            let has_unsent = || state.schedule.has_work() || self.queue.turn().unsent.is_some();
+            if self.adopted && !self.description().ordered && has_unsent() {
+                return Err(Error::Timeout);
+            }
+            if last == Duration::MAX {
+                state.schedule.restrain(true);
+            }
+            let (start, all) = (Instant::now(), Goal::Level(state.schedule.top()));
+            state.restraint_end = None;
+            let finished = self.finish(state, all, Cause::Flush);
+            let end = Some(Instant::now() + RESTRAINT);
+            state = finished.inspect_err(|_| self.state.lock().restraint_end = end)?;
+            state.restraint_end = end;
+            let took = start.elapsed();
+            if took < SHORT_WAIT || took > std::mem::replace(&mut last, took) / 4 * 3 {
                 return Ok(state);
             }
-            self.shorten_backlog(state)?;
-            state = self.lock()?;
         }
     }
 

@@ -100,8 +100,8 @@ impl<B: Backend> Device<B> {
 
     /// Lets one batch end.
     pub(super) fn shorten_backlog(&self, mut state: Locked<B>) -> Result<()> {
-        if state.allowance_end.take_if(|end| *end <= Instant::now()).is_some() {
-            state.schedule.allowance = None;
+        if state.restraint_end.take_if(|end| *end <= Instant::now()).is_some() {
+            state.schedule.restrain(false);
         }
         let before = state.schedule.retired();
         self.poll(&mut state);

@@ -28,6 +28,9 @@ const BACKLOG_TIME: f64 = 250e6;
 /// Short commands get in for longer, so that a thread of bulk work can't keep them out.
 const SHORT_BACKLOG_TIME: f64 = 400e6;
 const SHORT_TIME: f64 = 200e3;
+/// What is outstanding may stay this large under a [`Restraint`].
+const SMALL_BACKLOG_TIME: f64 = 500e3;
+const SMALL_BACKLOG_BATCHES: usize = 2;
 /// A kernel's launches beyond these wait until its time is known.
 const MOST_UNKNOWN_LAUNCHES: u32 = 3;
 
@@ -50,13 +53,14 @@ pub(crate) struct Mode {
     pub(crate) measures: bool,
 }
 
-/// Tighter bounds on what is outstanding, while a swap is near.
+/// Shrinks the backlog while a swap is near. Beyond a small one, a command gets in only for each two
+/// batches that end. So no call waits for longer than those, however wrong the estimates are.
 #[derive(Clone, Copy)]
-pub(crate) struct Allowance {
-    pub(crate) time: f64,
-    pub(crate) batches: usize,
+struct Restraint {
     /// Commands that take less are not what made the backlog, and get in as ever.
-    pub(crate) least_held: f64,
+    least_time: f64,
+    /// How many more batches must end before the next command.
+    owed: u32,
 }
 
 /// What a new command depends on.
@@ -123,7 +127,7 @@ pub(crate) struct Schedule {
     recorded: u64,
     /// Whether each command is timed.
     pub(crate) timing: bool,
-    pub(crate) allowance: Option<Allowance>,
+    restraint: Option<Restraint>,
     // Scratch space for planning.
     picked: Vec<usize>,
     needed: hazards::Hazards,
@@ -145,7 +149,7 @@ impl Schedule {
             settled: 0,
             recorded: 0,
             timing: false,
-            allowance: None,
+            restraint: None,
             picked: Vec::new(),
             needed: Default::default(),
             alone: Batch::default(),
@@ -212,11 +216,12 @@ impl Schedule {
         self.estimates.measures = false;
     }
 
-    /// The time of all that is outstanding, and its number of commands, if times are measured.
-    pub(crate) fn backlog(&self) -> Option<(f64, usize)> {
+    /// Begins or ends a [`Restraint`].
+    pub(crate) fn restrain(&mut self, on: bool) {
         let sent: usize = self.flights.all.iter().map(|flight| flight.batch.commands.len()).sum();
         let time = self.estimates.window_time() + self.flights.time;
-        self.estimates.measures.then(|| (time, self.window.len() + sent))
+        let least_time = time / (self.window.len() + sent).max(1) as f64 / 2.0;
+        self.restraint = on.then_some(Restraint { least_time, owed: 0 });
     }
 
     /// Holds back a caller that is far ahead of the device.
@@ -229,9 +234,10 @@ impl Schedule {
         let far_ahead = self.window.len() >= MOST_RECORDED
             || self.flights.all.len() > self.most_in_flight()
             || backlog > BACKLOG_TIME && backlog > limit() && estimates.measures
-            || self.allowance.is_some_and(|most| {
-                (backlog > most.time || self.flights.all.len() > most.batches)
-                    && estimates.time(work) >= most.least_held
+            || self.restraint.is_some_and(|Restraint { least_time, owed }| {
+                (backlog > SMALL_BACKLOG_TIME || self.flights.all.len() > SMALL_BACKLOG_BATCHES)
+                    && estimates.time(work) >= least_time
+                    && owed > 0
             })
             || estimates.unknown_launches(work) >= MOST_UNKNOWN_LAUNCHES;
         if far_ahead && self.completed() < self.top() { Err(Delay::Backlog) } else { Ok(()) }
@@ -254,7 +260,13 @@ impl Schedule {
         let timed = self.timing || matches!(command, Command::Mark(_));
         let is_fence = self.mode.ordered || order.shared || timed;
         let lowest = if is_fence { self.top() } else { order.after + 1 };
-        self.estimates.enter_window(Work::of(&command));
+        let work = Work::of(&command);
+        self.estimates.enter_window(work);
+        if let Some(restraint) = &mut self.restraint
+            && self.estimates.time(work) >= restraint.least_time
+        {
+            restraint.owed = 2;
+        }
         self.recorded += 1;
         let traits = Traits { shared: order.shared, timed };
         let level = self.window.add(lowest, traits, (command, bindings, scalars));
@@ -305,7 +317,11 @@ impl Schedule {
     /// Takes in the device's progress. `each` sees every batch that this ends.
     #[inline]
     pub(crate) fn retire(&mut self, report: Report, each: impl FnMut(&Flight)) {
+        let before = self.flights.all.len();
         self.flights.retire(report, &mut self.estimates, each);
+        if let Some(Restraint { owed, .. }) = &mut self.restraint {
+            *owed = owed.saturating_sub((before - self.flights.all.len()) as u32);
+        }
         while self.promises.front().is_some_and(|&(_, level)| level <= self.completed()) {
             self.promises.pop_front();
         }

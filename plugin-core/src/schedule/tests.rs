@@ -111,7 +111,6 @@ impl Rig {
             workgroup,
             shared_bytes,
             indirect: false,
-            spill: None,
             bindings,
             scalars,
         };
@@ -244,21 +243,19 @@ fn batches_and_the_backlog_are_bounded_by_measured_time() {
 }
 
 #[test]
-fn an_allowance_holds_back_long_launches_alone() {
-    for pipeline in 1..4 {
-        let (mut rig, time) = (Rig::new(), TIMES[pipeline as usize] as f64);
-        for each in [TINY, pipeline] {
-            rig.launch(each, 0, 0, false);
-            rig.sync();
-        }
-        let allowance = Allowance { time: 500e3, batches: 2, least_held: time / 2.0 };
-        rig.schedule().allowance = Some(allowance);
-        for _ in 0..50 {
-            rig.launch(pipeline, 0, 0, false);
-            assert!(rig.schedule().backlog().unwrap().0 <= allowance.time + 1.5 * time);
-            assert!(time > SHORT_BACKLOG_TIME / 2.0 || rig.schedule().admit(Work::SMALL).is_ok());
-        }
+fn a_restraint_empties_the_backlog_and_holds_no_launch_for_over_two_batches() {
+    let mut rig = Rig::new();
+    (0..600).for_each(|_| rig.launch(1, 0, 0, false));
+    let outstanding = |rig: &mut Rig| rig.schedule().top() - rig.schedule().completed();
+    assert!(outstanding(&mut rig) > 10);
+    rig.schedule().restrain(true);
+    for _ in 0..600 {
+        let before = rig.schedule().retired();
+        rig.launch(1, 0, 0, false);
+        assert!(rig.schedule().retired() <= before + 2);
+        assert!(rig.schedule().admit(Work::SMALL).is_ok());
     }
+    assert!(outstanding(&mut rig) <= 2);
 }
 
 #[test]
