@@ -43,9 +43,10 @@ impl Programs {
         new: &RawDevice,
         sources: &BTreeMap<Program, Source>,
     ) -> Result<()> {
-        for (_, gone) in self.built.extract_if(.., |program, _| !sources.contains_key(program)) {
-            new.destroy_program(gone.program)?;
-        }
+        let (kept, gone): (_, BTreeMap<_, _>) =
+            std::mem::take(&mut self.built).into_iter().partition(|(p, _)| sources.contains_key(p));
+        self.built = kept;
+        gone.values().try_for_each(|built| new.destroy_program(built.program))?;
         for (&handle, source) in sources {
             let mut built = match self.built.remove(&handle) {
                 Some(built) => built,

@@ -235,7 +235,9 @@ impl Schedule {
             || self.flights.all.len() > self.most_in_flight()
             || backlog > BACKLOG_TIME && backlog > limit() && estimates.measures
             || self.restraint.is_some_and(|Restraint { least_time, owed }| {
-                (backlog > SMALL_BACKLOG_TIME || self.flights.all.len() > SMALL_BACKLOG_BATCHES)
+                (backlog > SMALL_BACKLOG_TIME
+                    || self.is_full()
+                    || self.flights.all.len() > SMALL_BACKLOG_BATCHES)
                     && estimates.time(work) >= least_time
                     && owed > 0
             })
