@@ -4,6 +4,7 @@ mod common;
 
 use common::*;
 use maar_host::Session;
+use maar_os::library::{Library, function};
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
@@ -18,19 +19,20 @@ fn two_hundred_swaps_under_four_threads_lose_and_leak_nothing() {
     let folder = tempfile::tempdir().unwrap();
     let driver = simulated_driver(folder.path());
     // SAFETY: that is the function's type.
-    let objects = *unsafe { driver.get::<extern "C" fn() -> i32>(b"simulated_objects") }.unwrap();
+    let objects: extern "C" fn() -> i32 =
+        unsafe { function(driver.symbol(c"simulated_objects").unwrap()) };
     swap_often("cuda", "", 200, || objects());
     assert_eq!(objects(), 0);
 }
 
 /// Once it is loaded, the plugin finds it by its name.
-fn simulated_driver(folder: &Path) -> libloading::Library {
+fn simulated_driver(folder: &Path) -> Library {
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/cuda/native/simulated_driver.cpp");
     let (library, mut compiler) = (folder.join("libcuda.so.1"), Command::new("g++"));
     compiler.args(["-std=c++17", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", source, "-o"]);
     assert!(compiler.arg(&library).status().unwrap().success());
     // SAFETY: it only makes its own statics.
-    unsafe { libloading::Library::new(&library) }.unwrap()
+    unsafe { Library::load(&library) }.unwrap()
 }
 
 /// `objects` counts what the driver has made.
