@@ -31,6 +31,7 @@ impl<B: Backend> Device<B> {
     }
 
     pub(crate) fn shapes(&self) -> Result<Vec<(MaarKernel, Arc<Shape>)>> {
+        self.await_builds(0)?;
         Ok(self.lock()?.kernels.shapes())
     }
 
