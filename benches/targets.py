@@ -14,6 +14,7 @@ from .workloads import (
     MAAR_CUDA,
     MAAR_PTX,
     MAAR_VULKAN,
+    RELEASED,
     STOCK_CUDA,
     STOCK_VULKAN,
     WORKLOADS,
@@ -26,8 +27,6 @@ SLAB_BYTES = 32 * MIB
 FLAT = 1.5
 # A hundred times as many queued launches may take this much more host memory.
 BOUNDED_BYTES = 32 * MIB
-# The variant that stands for the first release.
-RELEASED = "released"
 
 
 @dataclass(frozen=True)
@@ -242,7 +241,7 @@ def _serving(results: Results, contender: Contender) -> Iterator[Verdict]:
         peer = Contender(contender.base, RELEASED).name
         yield from _compare(results, name, Faster("fresh_download", peer, 2))
         for workload in WORKLOADS.values():
-            if workload.suite in ("speed", "applications", "jit"):
+            if workload.suite in ("speed", "applications"):
                 yield from _compare(results, name, Within(workload.name, peer, 1.05))
 
 

@@ -16,6 +16,8 @@ SUITES = ("speed", "serving", "applications", "jit", "growth")
 # At full size, these take a software device minutes.
 SMALL_ON_CPU = ("serving", "applications", "jit")
 GROWTH_SCALES = (1, 10, 100)
+# The variant that stands for the first release.
+RELEASED = "released"
 
 
 @dataclass(frozen=True)
@@ -211,6 +213,9 @@ class Entry:
 def entries_of(workloads: Sequence[Workload], contenders: Sequence[Contender]) -> Iterator[Entry]:
     for suite in SUITES:
         for contender in contenders:
+            # The first release ran no PTX on Vulkan, and `maar run` loads the library beside it.
+            if contender.variant == RELEASED and (contender.base == MAAR_PTX or suite == "jit"):
+                continue
             own = [w for w in workloads if w.suite == suite and contender.base in w.contenders]
             own = [w for w in own if not (w.disables and contender.variant)]
             if own:
