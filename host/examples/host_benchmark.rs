@@ -1,4 +1,4 @@
-//! What the host adds to a call, and how long a swap pauses calls.
+//! What the host adds to a call, and how long a swap holds up the calls of other threads.
 //!
 //!     cargo build --release --workspace --examples --lib
 //!     target/release/examples/host_benchmark [PLUGIN [MIB...]]
@@ -11,15 +11,18 @@ mod common;
 
 use common::*;
 use maar_host::abi::*;
-use maar_host::{Device, Session};
+use maar_host::{Buffer, Device, Kernel, Launch, Session};
 use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 const ROUNDS: usize = 41;
 const CALLS: u32 = 20_000;
 const BUFFER_MIB: usize = 64;
+const TIMED_SWAPS: usize = 10;
+/// Calls are watched for this long after a swap too, since the new build's first may be slow.
+const AFTERMATH: Duration = Duration::from_millis(100);
 
 fn main() {
     let mut arguments = std::env::args().skip(1);
@@ -35,24 +38,36 @@ fn main() {
     let builds = two_builds(&plugin, folder.path());
     let session = Session::load(&builds[0], &[]).unwrap();
     let device = session.open(0, &[]).unwrap();
-    println!("\nSwaps on {}, medians of 5", device.properties().unwrap().name());
-    println!("live MiB   in use   pause ms   whole swap ms   extra resident MiB");
+    let name = device.properties().unwrap().name().to_owned();
+    println!(
+        "\nSwaps on {name}. Times are ms; the first two give the median and worst of {TIMED_SWAPS}"
+    );
+    println!(
+        "live MiB   flooded   delay in a swap   delay without one   whole swap   usual read   worst call"
+    );
     for mib in sizes {
-        pauses(&session, &device, &builds, mib, false);
-        if mib > 0 {
-            pauses(&session, &device, &builds, mib, true);
-        }
+        with_live_bytes(&device, mib, |buffers| {
+            for flooded in [false, true].into_iter().take(1 + buffers.len()) {
+                print!("{mib:8} {:>9} ", if flooded { "yes" } else { "no" });
+                delays(&session, &device, &builds, buffers, flooded);
+            }
+        });
     }
 
     // Kernels don't run on the null plugin, so there would be nothing to check.
     if session.plugin().name() != "null" && swaps > 0 {
-        let (before, began) = (footprint(&device), Instant::now());
+        let at_rest = || {
+            let held = footprint(&device);
+            let free = device.properties().unwrap().number("free_memory_bytes");
+            format!("{held:?}, {} bytes free", free.unwrap_or_default())
+        };
+        let (before, began) = (at_rest(), Instant::now());
         let launches = swap_under_load(&session, &device, &builds, swaps, Duration::ZERO);
         println!(
             "\n{swaps} swaps under 4 threads: {launches} launches, all right, in {:.1?}",
             began.elapsed()
         );
-        println!("before: {before:?}\nafter:  {:?}", footprint(&device));
+        println!("before: {before}\nafter:  {}", at_rest());
     }
 }
 
@@ -166,60 +181,135 @@ impl Direct {
     }
 }
 
-fn resident_mib(field: &str) -> u64 {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap_or("0 kB");
-    line.trim_end_matches("kB").trim().parse::<u64>().unwrap() >> 10
-}
+const KINDS: [&str; 6] = ["launch", "upload", "allocate", "free", "read", "flood's launch"];
 
-/// The pause is the longest that another thread's call takes during a swap. With `in_use`, that
-/// thread launches on every buffer in turn, so that none can be copied ahead.
-fn pauses(session: &Session, device: &Device, builds: &[PathBuf; 2], mib: usize, in_use: bool) {
-    let contents = |index: usize| pattern(index, (mib - index * BUFFER_MIB).min(BUFFER_MIB) << 20);
-    let buffers: Vec<_> =
-        (0..mib.div_ceil(BUFFER_MIB)).map(|index| upload(device, &contents(index))).collect();
-    let (kernel, small) = (add_kernel(device), device.allocate(256).unwrap());
-    let used = if in_use { buffers.clone() } else { vec![small] };
-    device.sync().unwrap();
+/// The longest launch of the flood since this was last cleared, in nanoseconds.
+static LONGEST_IN_FLOOD: AtomicU64 = AtomicU64::new(0);
 
-    let (mut paused, mut whole, mut extra) = (Vec::new(), Vec::new(), 0);
-    for round in 1..=5 {
-        let (done, resident) = (AtomicBool::new(false), resident_mib("VmRSS:"));
-        let repeat = |step: &mut dyn FnMut()| {
-            while !done.load(Relaxed) {
-                step();
-                std::thread::sleep(Duration::from_micros(100));
-            }
-        };
-        let mut longest = Duration::ZERO;
+/// The times of calls, by their kinds. Of the flood's it has only the longest.
+#[derive(Default)]
+struct Calls([Vec<Duration>; 6]);
+
+impl Calls {
+    fn time<T>(&mut self, kind: usize, call: impl FnOnce() -> maar_host::Result<T>) -> T {
+        let began = Instant::now();
+        let result = call().unwrap();
+        self.0[kind].push(began.elapsed());
+        result
+    }
+
+    /// Launches on every buffer in turn, with a small request's other calls between, while `work`
+    /// runs on this thread and for a little longer.
+    fn beside(device: &Device, kernel: Kernel, buffers: &[Buffer], work: impl FnOnce()) -> Self {
+        let (mut calls, done) = (Self::default(), AtomicBool::new(false));
+        let region = Region::contiguous(0, 0, 256);
+        LONGEST_IN_FLOOD.store(0, Relaxed);
         std::thread::scope(|threads| {
             threads.spawn(|| {
-                repeat(&mut || {
-                    for &buffer in &used {
-                        let began = Instant::now();
-                        add(device, kernel, buffer, 0).unwrap();
-                        longest = longest.max(began.elapsed());
+                while !done.load(Relaxed) {
+                    for &buffer in buffers {
+                        calls.time(0, || add(device, kernel, buffer, 0));
                     }
-                })
+                    let (passing, mut words) = (calls.time(2, || device.allocate(256)), [0; 256]);
+                    calls.time(1, || device.write(&words, passing, &region));
+                    calls.time(0, || add(device, kernel, passing, 0x0101_0101));
+                    calls.time(4, || device.read(passing, &mut words, &region));
+                    calls.time(3, || device.free(passing));
+                    assert!(words == [1; 256] || device.properties().unwrap().name() == "null 0");
+                }
             });
-            threads.spawn(|| {
-                repeat(&mut || extra = extra.max(resident_mib("VmRSS:").saturating_sub(resident)))
-            });
-            let began = Instant::now();
-            let swapped = session.swap(&builds[round % 2]);
-            whole.push(began.elapsed());
+            std::thread::sleep(AFTERMATH / 10);
+            let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+            std::thread::sleep(AFTERMATH);
             done.store(true, Relaxed);
-            swapped.unwrap();
+            outcome.unwrap();
         });
-        paused.push(longest);
+        calls.0[5].push(Duration::from_nanos(LONGEST_IN_FLOOD.load(Relaxed)));
+        calls
     }
+
+    fn medians(&self) -> [Duration; 6] {
+        self.0.each_ref().map(|times| median(times.clone()))
+    }
+
+    /// The most by which a call took longer than is usual for its kind, and that kind.
+    fn delay(&self, usual: &[Duration; 6]) -> (Duration, &'static str) {
+        let beyond = |kind: usize| {
+            Some((self.0[kind].iter().max()?.saturating_sub(usual[kind]), KINDS[kind]))
+        };
+        (0..KINDS.len()).filter_map(beyond).max().unwrap_or_default()
+    }
+}
+
+/// Runs `work` on buffers of that size in all, and checks their every byte afterwards.
+fn with_live_bytes(device: &Device, mib: usize, work: impl FnOnce(&[Buffer])) {
+    let (source, mut found) = (pattern(0, (BUFFER_MIB + 1) << 20), vec![0; BUFFER_MIB << 20]);
+    let contents =
+        |index: usize| &source[index..][..(mib - index * BUFFER_MIB).min(BUFFER_MIB) << 20];
+    let buffers: Vec<_> =
+        (0..mib.div_ceil(BUFFER_MIB)).map(|index| upload(device, contents(index))).collect();
+    work(&buffers);
     for (index, buffer) in buffers.into_iter().enumerate() {
-        let expected = contents(index);
-        assert!(download(device, buffer, expected.len()) == expected, "buffer {index} changed");
+        let bytes = contents(index).len();
+        device.read(buffer, &mut found, &Region::contiguous(0, 0, bytes as u64)).unwrap();
+        assert!(found[..bytes] == *contents(index), "buffer {index} changed");
         device.free(buffer).unwrap();
     }
-    device.free(small).unwrap();
-    let [paused, whole] = [paused, whole].map(|times| median(times).as_secs_f64() * 1e3);
-    let in_use = if in_use { "all" } else { "none" };
-    println!("{mib:8} {in_use:>8} {paused:10.2} {whole:15.1} {extra:20}");
+}
+
+/// Runs `work` while another thread launches large kernels on the buffers, and never waits.
+fn under_flood<T>(device: &Device, buffers: &[Buffer], work: impl FnOnce() -> T) -> T {
+    let (done, kernel) = (AtomicBool::new(false), add_kernel(device));
+    let large = Launch { workgroup: [64, 1, 1], scalars: &[0; 4], ..Launch::new(kernel, [1; 3]) };
+    std::thread::scope(|threads| {
+        threads.spawn(|| {
+            for &buffer in buffers.iter().cycle().take_while(|_| !done.load(Relaxed)) {
+                let groups = (buffer.payload().unwrap().1 / 256).min(65535) as u32;
+                let (bindings, grid) = ([buffer.into()], [groups, 1, 1]);
+                let began = Instant::now();
+                device.run(&Launch { bindings: &bindings, grid, ..large }).unwrap();
+                LONGEST_IN_FLOOD.fetch_max(began.elapsed().as_nanos() as u64, Relaxed);
+            }
+        });
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+        done.store(true, Relaxed);
+        outcome.unwrap()
+    })
+}
+
+/// Each swap is followed by as long a time without one, which shows what the machine itself adds.
+/// The timed thread uses all the buffers, unless a flood does.
+fn delays(
+    session: &Session,
+    device: &Device,
+    builds: &[PathBuf; 2],
+    buffers: &[Buffer],
+    flooded: bool,
+) {
+    let kernel = add_kernel(device);
+    let (flood, own) = buffers.split_at(if flooded { buffers.len() } else { 0 });
+
+    let (mut swapping, mut resting, mut whole) = (vec![], vec![], vec![]);
+    let usual = under_flood(device, flood, || {
+        let rest = |time| Calls::beside(device, kernel, own, || std::thread::sleep(time));
+        rest(AFTERMATH);
+        let usual = rest(5 * AFTERMATH).medians();
+        for round in 1..=TIMED_SWAPS {
+            let calls = Calls::beside(device, kernel, own, || {
+                let began = Instant::now();
+                session.swap(&builds[round % 2]).unwrap();
+                whole.push(began.elapsed());
+            });
+            swapping.push(calls.delay(&usual));
+            resting.push(rest(whole[round - 1]).delay(&usual));
+        }
+        usual
+    });
+    let ms = |time: Duration| time.as_secs_f64() * 1e3;
+    let worst = |delays: &[(Duration, &'static str)]| delays.iter().copied().max().unwrap();
+    let kind = worst(&swapping).1;
+    let [swapping, resting] = [swapping, resting]
+        .map(|all| format!("{:.2} {:6.2}", ms(median(all.clone()).0), ms(worst(&all).0)));
+    let (whole, usual) = (ms(median(whole)), ms(usual[4]));
+    println!("{swapping:>17} {resting:>19} {whole:12.1} {usual:12.3}   {kind}");
 }

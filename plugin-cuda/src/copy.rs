@@ -7,6 +7,7 @@ use crate::program::{Kernel, Module};
 use maar_plugin_core::Result;
 use maar_plugin_core::abi::Region;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// What one launch of the kernel moves at most. Each dimension at least doubles the bytes, so they
 /// all fit its list, along with the row and one that was cut to an extent of 1.
@@ -57,6 +58,14 @@ impl Copies {
         }
     }
 
+    #[inline]
+    pub(crate) fn kernel(&mut self) -> Result<&Kernel> {
+        Ok(match &mut self.kernel {
+            Some(kernel) => kernel,
+            empty => empty.insert(compile(&self.context)?),
+        })
+    }
+
     /// Adds the launch for a region of at most [`KERNEL_BYTES`], which is not empty.
     pub(crate) fn add_launch(
         &mut self,
@@ -64,10 +73,7 @@ impl Copies {
         [source, target]: [Address; 2],
         region: &Region,
     ) -> Result<()> {
-        let kernel = match &mut self.kernel {
-            Some(kernel) => kernel,
-            empty => empty.insert(compile(&self.context)?),
-        };
+        let kernel = self.kernel()?;
         let source = source.wrapping_add_signed(region.source_offset);
         let target = target.wrapping_add_signed(region.target_offset);
         let strides = region.dimensions.iter().map(|d| (d.source_stride | d.target_stride) as u64);
@@ -95,6 +101,7 @@ impl Copies {
 
 #[cold]
 fn compile(context: &Arc<Context>) -> Result<Kernel> {
+    context.needs_copy_kernel.store(true, Relaxed);
     let program = Arc::new(maar_kernels::ptx::Program::new(include_str!("copy.ptx")));
     Kernel::new(&Arc::new(Module::load(context, program, Some(32))?), "maar_copy")
 }

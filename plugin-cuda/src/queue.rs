@@ -12,6 +12,7 @@ use maar_plugin_core::abi::Region;
 use maar_plugin_core::*;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub(crate) struct CudaQueue {
     progress: Arc<CudaProgress>,
@@ -97,6 +98,14 @@ impl Queue<CudaDevice> for CudaQueue {
 
     fn timings(&mut self, ticket: Ticket, batch: &Batch) -> Result<Vec<Range<u64>>> {
         self.tools.timestamps.take(ticket, batch.commands.len())
+    }
+
+    fn prepare(&mut self) -> Result<()> {
+        // PTX that the driver's cache lacks holds up other threads' launches while it is compiled.
+        if self.progress.context.needs_copy_kernel.load(Relaxed) {
+            self.tools.copies.kernel()?;
+        }
+        Ok(())
     }
 
     fn trim(&mut self, _: Ticket) {

@@ -12,6 +12,7 @@ mod launch;
 mod model;
 mod native;
 mod submit;
+mod takeover;
 mod timer;
 mod transfer;
 mod upload;
@@ -33,7 +34,7 @@ use crate::submitter::Submitter;
 use crate::sync::{Mutex, MutexGuard, RwLock, lock_eagerly};
 use crate::{Backend, Command, Description, Error, Faults, QueueKind, Resources, Result, Settings};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const IDLE_MS: u64 = 10_000;
 
@@ -72,6 +73,12 @@ struct State<B: Backend> {
     last_started_read: crate::command::Level,
     /// The application may submit to the queue too, so a flush must leave nothing behind.
     exported_queue: bool,
+    /// The application has chosen the queue.
+    queue_was_set: bool,
+    /// It has joined another build's device, and has yet to take that one's buffers.
+    may_take: bool,
+    /// When the schedule's restraint ends, in case the swap has failed.
+    restraint_end: Option<Instant>,
     /// What calls give once the device is lost.
     loss: Option<Error>,
 }
@@ -116,6 +123,9 @@ impl<B: Backend> Device<B> {
             waits: 0,
             last_started_read: 0,
             exported_queue: false,
+            queue_was_set: false,
+            may_take: false,
+            restraint_end: None,
             loss: None,
         });
         let spin = if deterministic { Duration::ZERO } else { spin };

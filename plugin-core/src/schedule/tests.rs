@@ -243,6 +243,22 @@ fn batches_and_the_backlog_are_bounded_by_measured_time() {
 }
 
 #[test]
+fn a_restraint_empties_the_backlog_and_holds_no_launch_for_over_two_batches() {
+    let mut rig = Rig::new();
+    (0..600).for_each(|_| rig.launch(1, 0, 0, false));
+    let outstanding = |rig: &mut Rig| rig.schedule().top() - rig.schedule().completed();
+    assert!(outstanding(&mut rig) > 10);
+    rig.schedule().restrain(true);
+    for _ in 0..600 {
+        let before = rig.schedule().retired();
+        rig.launch(1, 0, 0, false);
+        assert!(rig.schedule().retired() <= before + 2);
+        assert!(rig.schedule().admit(Work::SMALL).is_ok());
+    }
+    assert!(outstanding(&mut rig) <= 2);
+}
+
+#[test]
 fn a_short_request_waits_for_two_kernels_of_bulk_work_at_most() {
     let mut rig = Rig::new();
     for round in 0..5 {

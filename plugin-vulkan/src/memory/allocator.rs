@@ -13,7 +13,7 @@ use std::cell::Cell;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
-/// The smallest block. Slabs are larger, so each is freed as soon as the core lets go.
+/// The smallest block.
 const BLOCK_BYTES: u64 = 4 << 20;
 
 thread_local! {
