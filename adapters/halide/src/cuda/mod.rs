@@ -111,13 +111,17 @@ impl Api for Cuda {
         context::enter(call, Which::Current, true, |open| {
             let device = &open.device;
             let buffer = device.allocate(span.bytes)?;
-            let address =
-                pointers::locate(device, buffer).inspect_err(|_| _ = device.free(buffer))?;
+            let shared = order::was_shared();
+            let address = pointers::locate(device, buffer, shared)
+                .inspect_err(|_| _ = device.free(buffer))?;
             open.note_buffer();
-            Ok(allocations::remember(BufferMemory {
-                address,
-                ..BufferMemory::new(open.serial, buffer, span)
-            }))
+            let memory = BufferMemory { address, ..BufferMemory::new(open.serial, buffer, span) };
+            let field = allocations::remember(memory);
+            if !shared && order::was_shared() {
+                // Another thread has just shared all allocations, perhaps without this one.
+                _ = device.export_buffer(buffer);
+            }
+            Ok(field)
         })
     }
 

@@ -10,8 +10,8 @@ use crate::abi::types::{Dirty, HalideBuffer};
 use crate::services::call::HalideCall;
 use maar_host::{Buffer, Device};
 
-pub(super) fn locate(device: &Device, buffer: Buffer) -> Result<u64> {
-    let native = match order::was_shared() {
+pub(super) fn locate(device: &Device, buffer: Buffer, shared: bool) -> Result<u64> {
+    let native = match shared {
         true => device.export_buffer(buffer)?,
         false => device.pin_buffer(buffer)?,
     };
