@@ -265,6 +265,8 @@ def test_objects_free_themselves_in_any_order(maar):
 def test_waits_release_the_gil_and_heed_ctrl_c(maar):
     script = """
         import os, signal
+        # A job in the background inherits it as ignored.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         device = maar.Device()
         code = "layout(binding = 0) buffer A { float a; };"
         code += "void main() { for (int i = 0; i < 60000; i++) a = sin(a); }"
