@@ -10,7 +10,9 @@ import os
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
+from typing import Any
 
+from maar._imports import Watcher
 from maar._library import Error
 
 # Set by `maar run` and `install`, and inherited by the processes that the program starts.
@@ -24,16 +26,37 @@ def install() -> None:
     os.environ[_ASKED] = "1"
     if _FINDER not in sys.meta_path:
         sys.meta_path.append(_FINDER)
+        Watcher("tinygrad", _do_without_clang).start()
 
 
-def _check_version() -> None:
+def _version() -> str:
     from importlib import metadata
 
     try:
-        version = metadata.version("tinygrad")
+        return metadata.version("tinygrad")
     except metadata.PackageNotFoundError:
-        version = "a copy that pip doesn't know"
-    if not version.startswith(_VERSION + "."):
+        return "a copy that pip doesn't know"
+
+
+def _do_without_clang() -> None:
+    """tinygrad reads a tensor that has no device, such as an `arange`, from its CPU device."""
+    import shutil
+
+    if shutil.which(os.environ.get("CC", "clang")) or not _version().startswith(_VERSION + "."):
+        return
+    from tinygrad import Device, Tensor
+
+    own = Tensor._buffer
+
+    def buffer(tensor: Any) -> Any:
+        moves = tensor.uop.device is None and Device.DEFAULT.startswith("VULKAN")
+        return own(tensor.clone(Device.DEFAULT) if moves else tensor)
+
+    Tensor._buffer = buffer
+
+
+def _check_version() -> None:
+    if not (version := _version()).startswith(_VERSION + "."):
         raise Error(
             f"Maar serves tinygrad {_VERSION}, and this is {version}. "
             f"Run: pip install 'tinygrad=={_VERSION}.*'"

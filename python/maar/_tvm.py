@@ -4,15 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import importlib.abc
-import importlib.util
 import os
-import sys
-import warnings
-from collections.abc import Sequence
-from importlib.machinery import ModuleSpec
-from types import ModuleType
 
+from maar._imports import Watcher
 from maar._library import Error, folder, is_on, library
 
 # Set by `maar run` and `install`. TVM's RPC server and tuning workers inherit it.
@@ -22,10 +16,7 @@ _ASKED = "MAAR_TVM"
 def install() -> None:
     """Serves TVM from now on, or from the moment that it is imported."""
     os.environ[_ASKED] = "1"
-    if "tvm" in sys.modules:
-        _attach()
-    elif _WATCHER not in sys.meta_path:
-        sys.meta_path.insert(0, _WATCHER)
+    _WATCHER.start()
 
 
 def autoload() -> None:
@@ -35,8 +26,7 @@ def autoload() -> None:
 
 
 def _attach() -> None:
-    if _WATCHER in sys.meta_path:
-        sys.meta_path.remove(_WATCHER)
+    _WATCHER.stop()
     import tvm
 
     tvm.register_global_func("maar.loaded_by_python", lambda: None, override=True)
@@ -79,36 +69,5 @@ def _shim() -> ctypes.CDLL:
         raise Error(*error.args) from None
 
 
-class _Watcher(importlib.abc.MetaPathFinder):
-    """Attaches after `import tvm`, also where TVM's entry points are off or don't list Maar."""
-
-    searching = False
-
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        if name != "tvm" or self.searching:
-            return None
-        self.searching = True
-        try:
-            spec = importlib.util.find_spec(name)
-        finally:
-            self.searching = False
-        if spec is None or spec.loader is None:
-            return spec
-        execute = spec.loader.exec_module
-
-        def execute_and_attach(module: ModuleType) -> None:
-            execute(module)
-            try:
-                if self in sys.meta_path and module.__name__ == "tvm":
-                    _attach()
-            except Exception as error:
-                # As TVM does for an entry point: its other devices still work.
-                warnings.warn(str(error), stacklevel=2)
-
-        spec.loader.exec_module = execute_and_attach  # type: ignore[method-assign]
-        return spec
-
-
-_WATCHER = _Watcher()
+# It serves where TVM's entry points are off, or don't list Maar.
+_WATCHER = Watcher("tvm", _attach)

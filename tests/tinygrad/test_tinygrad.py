@@ -62,6 +62,14 @@ def test_a_network_trains_while_it_is_recorded_and_swapped(maar, tinygrad):
     maar.cli("replay", "train.trace")
 
 
+def test_constants_are_read_with_no_compiler_installed(tinygrad):
+    script = """
+        assert Tensor.arange(4).tolist() == [0, 1, 2, 3] and (Tensor(2) + 1).item() == 3
+        np.testing.assert_array_equal(Tensor.eye(3).numpy(), np.eye(3))
+    """
+    assert tinygrad(script, env={"CC": "no-such-compiler"}).stats["dispatches"] == 3
+
+
 def test_types_views_and_symbolic_sizes_match_numpy(tinygrad):
     script = """
         values = np.arange(-20, 20).reshape(5, 8)
