@@ -12,6 +12,8 @@ TARGET = hl.Target(
         "SCENARIO_TARGET", "host-vulkan-vk_int8-vk_int16-vk_int64-vk_float16-vk_float64-vk_v13"
     )
 )
+# Halide 19 takes AMD's Zen 5 for this CPU, and then emits float16 instructions that it lacks.
+TARGET = TARGET.without_feature(hl.TargetFeature.AVX512_SapphireRapids)
 CUDA = TARGET.has_feature(hl.TargetFeature.CUDA)
 TRANSLATED = CUDA and os.environ.get("MAAR_CUDA_ON") == "vulkan"
 x, y, c, block, thread = hl.vars("x y c block thread")
