@@ -44,6 +44,11 @@ def test_lavapipe_passes_on_every_route_and_its_cut_loops_are_found(maar):
     assert str(maar.library_dir) not in text
 
 
+def test_merged_bits_are_right_under_the_setting_that_their_warning_names(maar):
+    _, checks = doctor(maar, "traps/merged_bits", env={"GALLIUM_OVERRIDE_CPU_CAPS": "avx"})
+    assert checks["traps/merged_bits"] == "ok"
+
+
 def test_the_null_plugin_conforms_and_no_kernel_counts_as_checked(maar):
     text, checks = doctor(maar, "--plugin", "null")
     cases = maar.cli("conform", "--list").stdout.split()

@@ -165,6 +165,11 @@ pub(super) fn subnormals(thread: Thread) -> Rows {
     vec![("sum", Word((a & 0xffff) + (b & 0xffff)))]
 }
 
+pub(super) fn merged_bits(thread: Thread) -> Rows {
+    let [a, b, c] = thread.words();
+    vec![("choice", Word(if c >> 31 == 1 { a & !(1 << 31) | b & 1 << 31 } else { b }))]
+}
+
 pub(super) fn loops(thread: Thread) -> Rows {
     let [a, b, _] = thread.words();
     let turns = if thread.index == 0 { 70_000 + (b & 1) } else { 0 };

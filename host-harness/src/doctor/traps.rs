@@ -5,7 +5,7 @@ use maar_host::{Device, Properties};
 
 use super::examination::examine;
 use super::finding::Finding;
-use super::kernels::{LOOPS, NANS, SUBNORMALS, Source};
+use super::kernels::{LOOPS, MERGED_BITS, NANS, SUBNORMALS, Source};
 use super::routes::USUAL;
 
 /// A kernel whose wrong values show a trap.
@@ -14,11 +14,16 @@ pub(super) struct Probe {
     warning: &'static str,
 }
 
-pub(super) static PROBES: [Probe; 3] = [
+pub(super) static PROBES: [Probe; 4] = [
     Probe {
         source: LOOPS,
         warning: "The driver silently ends long loops, as lavapipe 22 does near 65,536 turns. Split \
                   a long reduction among threads or launches.",
+    },
+    Probe {
+        source: MERGED_BITS,
+        warning: "The driver miscompiles a choice between a word and its bits merged with another's, \
+                  as lavapipe 22 does with AVX-512. There, set GALLIUM_OVERRIDE_CPU_CAPS=avx.",
     },
     Probe {
         source: NANS,

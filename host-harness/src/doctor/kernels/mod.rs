@@ -60,6 +60,7 @@ pub(super) static KERNELS: [Source; 13] = [
 ];
 
 pub(super) const LOOPS: Source = source!(loops(integers) in spirv);
+pub(super) const MERGED_BITS: Source = source!(merged_bits(integers) in spirv);
 pub(super) const NANS: Source = source!(nans(specials) in spirv);
 pub(super) const SUBNORMALS: Source = source!(subnormals(integers) in spirv);
 

@@ -83,7 +83,8 @@ impl Floats<'_> {
         let half = |index: usize| Value::as_half(inputs[index]);
         let in_halves = self.has_halves(ty) && clamp == Clamp::None;
         match op {
-            CopySign => return inputs[0] & sign | inputs[1] & (sign - 1),
+            CopySign if ty.bits == 16 => return inputs[0] & sign | inputs[1] & (sign - 1),
+            CopySign => return inputs[1].with_sign(inputs[0]),
             Absolute if ty.bits == 16 => return inputs[0] & (sign - 1),
             Negate if ty.bits == 16 => return inputs[0] ^ sign,
             Add if in_halves => return Value::half_bits(half(0) + half(1)),

@@ -58,7 +58,7 @@ const BINARY: &[(&str, Binary)] = &[
     ("atan2", angles::atan2),
     ("hypot", hypot),
     ("fmod", remainder),
-    ("copysign", with_sign),
+    ("copysign", |size, sign| size.with_sign(sign)),
     ("ldexp", scaled),
 ];
 
@@ -122,10 +122,6 @@ fn either<'b>(
 
 fn sign_bit(x: Value) -> Value {
     x.bits() & 1 << (x.ty.bits() - 1)
-}
-
-fn with_sign<'b>(size: Value<'b>, sign: Value<'b>) -> Value<'b> {
-    ((size.bits() ^ sign_bit(size)) | sign_bit(sign)).cast(size.ty)
 }
 
 fn is_infinite(x: Value) -> Value {
@@ -200,7 +196,7 @@ fn remainder<'b>(x: Value<'b>, y: Value<'b>) -> Value<'b> {
             taken.gt(size)
         });
     });
-    is_defined.select(with_sign(rest.get(), x), f64::NAN)
+    is_defined.select(rest.get().with_sign(x), f64::NAN)
 }
 
 /// `bits` are those of `x` in its own type, which has that width.

@@ -6,7 +6,7 @@ use rspirv::spirv::{GlslStd450Op as Glsl, Op};
 
 use super::{
     alternating, bias, by_width, call, either, factorial, fraction_bits, is_infinite, polynomial,
-    scaled, square_root, with_sign,
+    scaled, square_root,
 };
 use crate::builder::{Scalar, Value, exact_product};
 
@@ -147,7 +147,7 @@ pub(super) fn pow<'b>(x: Value<'b>, y: Value<'b>) -> Value<'b> {
         let is_odd = is_whole & half.function(Glsl::Floor, &[]).ne(half);
         let is_undefined =
             x.is_nan() | y.is_nan() & x.ne(1.0) | x.lt(0.0) & !is_infinite(x) & !is_whole;
-        is_undefined.select(x.same_type(f64::NAN), is_odd.select(with_sign(power, x), power))
+        is_undefined.select(x.same_type(f64::NAN), is_odd.select(power.with_sign(x), power))
     };
     either(is_whole & y.ge(0.0) & y.lt(f64::from(1 << PRODUCT_BITS)), product, general)
 }
@@ -160,7 +160,7 @@ fn half_exp(size: Value) -> Value {
 
 pub(super) fn sinh(x: Value) -> Value {
     let less = call("expm1", &[x.abs()]);
-    with_sign(x.abs().lt(20.0).select((less + less / (less + 1.0)) * 0.5, half_exp(x.abs())), x)
+    x.abs().lt(20.0).select((less + less / (less + 1.0)) * 0.5, half_exp(x.abs())).with_sign(x)
 }
 
 pub(super) fn cosh(x: Value) -> Value {
@@ -170,7 +170,7 @@ pub(super) fn cosh(x: Value) -> Value {
 
 pub(super) fn tanh(x: Value) -> Value {
     let less = expm1(x.abs() * 2.0);
-    with_sign(x.abs().gt(by_width(x, 9.0, 19.0)).select(x.same_type(1.0), less / (less + 2.0)), x)
+    x.abs().gt(by_width(x, 9.0, 19.0)).select(x.same_type(1.0), less / (less + 2.0)).with_sign(x)
 }
 
 /// Beyond it, x² ± 1 is x².
@@ -180,7 +180,7 @@ pub(super) fn asinh(x: Value) -> Value {
     let (size, is_large) = (x.abs(), x.abs().gt(LARGE));
     let excess = size + size * size / (square_root(size * size + 1.0) + 1.0);
     let log = call("log1p", &[is_large.select(size, excess)]);
-    with_sign(is_large.select(call("log", &[size]) + LN_2, log), x)
+    is_large.select(call("log", &[size]) + LN_2, log).with_sign(x)
 }
 
 pub(super) fn acosh(x: Value) -> Value {
@@ -192,10 +192,9 @@ pub(super) fn acosh(x: Value) -> Value {
 pub(super) fn atanh(x: Value) -> Value {
     let (size, one) = (x.abs(), x.same_type(1.0));
     let usual = call("log1p", &[size * 2.0 / (one - size)]) * 0.5;
-    with_sign(
-        size.lt(1.0).select(usual, size.eq(1.0).select(x.same_type(f64::INFINITY), f64::NAN)),
-        x,
-    )
+    size.lt(1.0)
+        .select(usual, size.eq(1.0).select(x.same_type(f64::INFINITY), f64::NAN))
+        .with_sign(x)
 }
 
 pub(super) fn erf(x: Value) -> Value {
@@ -205,5 +204,5 @@ pub(super) fn erf(x: Value) -> Value {
     let size = x.abs().min(by_width(x, 4.0, 6.0));
     let fit = by_width(x, ERFC_SINGLE, ERFC_DOUBLE).iter().copied();
     let far = x.same_type(1.0) - exp(-(size * size)) * polynomial((size - 2.0) / (size + 2.0), fit);
-    x.abs().ge(1.0).select(with_sign(far, x), near)
+    x.abs().ge(1.0).select(far.with_sign(x), near)
 }
