@@ -288,11 +288,15 @@ impl<'b> Value<'b> {
         self.function(Glsl::FAbs, &[])
     }
 
+    pub(crate) fn sign_bit(self) -> Self {
+        self.bits() & 1 << (self.ty.bits() - 1)
+    }
+
     /// With the top bit of `sign`, for 32 or 64 bits. It adds where `or` would do, since LLVM
     /// miscompiles a choice among merged bits for AVX-512, and so does lavapipe 22.
     pub(crate) fn with_sign(self, sign: Self) -> Self {
         let bits = self.bits();
-        (bits + ((bits ^ sign.bits()) & 1 << (self.ty.bits() - 1))).cast(self.ty)
+        (bits + (bits ^ sign.bits()).sign_bit()).cast(self.ty)
     }
 
     /// Of a float and a NaN, these two give the float.

@@ -83,6 +83,7 @@ impl Floats<'_> {
         let half = |index: usize| Value::as_half(inputs[index]);
         let in_halves = self.has_halves(ty) && clamp == Clamp::None;
         match op {
+            // A half lies in a word, whose top bit is not its sign.
             CopySign if ty.bits == 16 => return inputs[0] & sign | inputs[1] & (sign - 1),
             CopySign => return inputs[1].with_sign(inputs[0]),
             Absolute if ty.bits == 16 => return inputs[0] & (sign - 1),

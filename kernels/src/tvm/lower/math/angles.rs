@@ -4,7 +4,7 @@ use std::f64::consts::{FRAC_2_PI, FRAC_PI_2, FRAC_PI_4, PI, SQRT_2, TAU};
 
 use rspirv::spirv::{Op, StorageClass};
 
-use super::{alternating, by_width, either, factorial, fraction_bits, polynomial, ratio, sign_bit};
+use super::{alternating, by_width, either, factorial, fraction_bits, polynomial, ratio};
 use crate::builder::{Scalar, Value, exact_sum};
 use crate::spirv::ir::ids;
 
@@ -96,6 +96,6 @@ pub(super) fn atan2<'b>(y: Value<'b>, x: Value<'b>) -> Value<'b> {
     let angle = small * polynomial(small * small, terms);
     let angle = is_steep.select(angle + FRAC_PI_4, angle);
     let angle = y.abs().gt(x.abs()).select(x.same_type(FRAC_PI_2) - angle, angle);
-    let angle = sign_bit(x).ne(0).select(x.same_type(PI) - angle, angle);
+    let angle = x.sign_bit().ne(0).select(x.same_type(PI) - angle, angle);
     (x.is_nan() | y.is_nan()).select(x.same_type(f64::NAN), angle.with_sign(y))
 }

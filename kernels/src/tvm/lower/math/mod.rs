@@ -120,10 +120,6 @@ fn either<'b>(
     holds.builder.branch(holds, |holds| vec![if holds { yes() } else { no() }])[0]
 }
 
-fn sign_bit(x: Value) -> Value {
-    x.bits() & 1 << (x.ty.bits() - 1)
-}
-
 fn is_infinite(x: Value) -> Value {
     x.unary(Op::IsInf, Scalar::Bool)
 }
@@ -207,7 +203,7 @@ pub(super) fn next_after<'b>(
     width: u32,
 ) -> Value<'b> {
     let (sign, bits) = (1 << (width - 1), bits & crate::spirv::ir::truncate(u64::MAX, width));
-    let target_sign = sign_bit(toward).ne(0).select(bits.same_type(sign), 0);
+    let target_sign = toward.sign_bit().ne(0).select(bits.same_type(sign), 0);
     let is_outward = (bits & sign).eq(0).select(x.lt(toward), x.gt(toward));
     let next =
         (bits & (sign - 1)).eq(0).select(target_sign | 1, is_outward.select(bits + 1, bits - 1));
